@@ -5,6 +5,7 @@ Kernels are forked from a process that has imported this, so each starts with to
 
 from __future__ import annotations
 
+import os
 from importlib import import_module
 
 from tests import simcuda
@@ -15,6 +16,14 @@ if SIMULATED:
 torch = import_module("torch")
 import_module("torch._dynamo")  # optimizers import it lazily, which costs seconds in every kernel
 import_module("ipykernel.kernelapp")
+
+
+def provide(devices: int, memory_mib: int) -> None:
+    """Choose the GPUs of a forked process that has not used one yet. Real ones can only be hidden."""
+    if SIMULATED:
+        simcuda.install(devices, memory_mib)
+    elif devices == 0:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 def shortfall(devices: int) -> str | None:

@@ -28,12 +28,9 @@ _processes.set_forkserver_preload(["tests.gpus"])
 def _serve(folder: str, connection_file: str, devices: int, memory_mib: int, is_colab: bool) -> None:
     from ipykernel.kernelapp import IPKernelApp
 
-    from tests import colab, gpus, simcuda
+    from tests import colab, gpus
 
-    if gpus.SIMULATED:
-        simcuda.install(devices, memory_mib)
-    elif devices == 0:
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    gpus.provide(devices, memory_mib)
     multiprocessing.set_start_method(None, force=True)  # DataLoader workers start as in any kernel
     os.chdir(folder)
     os.environ["IPYTHONDIR"] = str(Path(folder) / "profile")

@@ -1,0 +1,107 @@
+"""A stand-in for a kernel that starts in milliseconds: an IPython shell, forked from a process that has it ready.
+
+Like a kernel, it has its own process, GPUs and folder. It has no messaging protocol and no widgets.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import io
+import multiprocessing
+import os
+import pkgutil
+import sys
+import tempfile
+from collections.abc import Iterable
+from importlib import import_module
+from multiprocessing.connection import Connection
+from typing import Self
+
+from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
+
+import devdoctor
+from tests import gpus
+from tests.kernel import TIMEOUT
+
+
+class _Watched(InteractiveShell):
+    """`%%time` and `%devfix` show an error and then report success, so each error is noted as it is shown."""
+
+    errors: list[str]
+
+    def _showtraceback(self, etype, evalue, stb):
+        self.errors.append(_described(evalue))
+
+
+def _described(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"
+
+
+def prepare(libraries: Iterable[str]) -> None:
+    """Do once, before any fork, what every shell would otherwise do for itself. It must not start CUDA."""
+    os.environ["MPLBACKEND"] = "agg"
+    own = (module.name for module in pkgutil.walk_packages(devdoctor.__path__, "devdoctor."))
+    for name in (*libraries, *own):
+        import_module(name)
+    try:
+        gpus.torch.nn.Linear(1, 1)(gpus.torch.ones(1).double())
+    except RuntimeError as error:
+        devdoctor.diagnose(error)  # the first diagnosis compiles patterns and parses torch's files
+    main = sys.modules["__main__"]
+    # Formatting a full traceback takes longer than most cases do.
+    _Watched.instance(config=Config({"HistoryManager": {"enabled": False}}), xmode="Minimal")
+    sys.modules["__main__"] = main
+    gc.freeze()  # a collection in a child would copy every page
+
+
+def _serve(pipe: Connection, folder: str, devices: int, memory_mib: int) -> None:
+    gpus.provide(devices, memory_mib)
+    os.chdir(folder)
+    for descriptor in (1, 2):
+        os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
+    shell = _Watched.instance()
+    sys.modules["__main__"] = shell.user_module
+    while True:
+        pipe.send(_run(shell, *pipe.recv()))
+
+
+def _run(shell: _Watched, code: str, silent: bool) -> tuple[str | None, str]:
+    shell.errors = []
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        result = shell.run_cell(code, store_history=not silent, silent=silent)
+    if not result.success:
+        shell.errors.append(_described(result.error_before_exec or result.error_in_exec))
+    return next(iter(shell.errors), None), printed.getvalue()
+
+
+class Shell:
+    """As much of `tests.kernel.Kernel` as the scorer uses. It starts when it is first used, after `prepare`."""
+
+    def __init__(self, devices: int, memory_mib: int) -> None:
+        self._temporary = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        self._pipe, self._childs_end = multiprocessing.Pipe()
+        arguments = (self._childs_end, self._temporary.name, devices, memory_mib)
+        self._process = multiprocessing.get_context("fork").Process(target=_serve, args=arguments)
+        self.printed = ""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._process.pid:
+            self._process.kill()
+            self._process.join()
+        self._temporary.cleanup()
+
+    def run(self, code: str, *, silent: bool = False) -> str | None:
+        """Run a cell; return the first error that it showed or raised, else None."""
+        if not self._process.pid:
+            self._process.start()
+            self._childs_end.close()  # so that a child that dies ends the wait
+        self._pipe.send((code, silent))
+        if not self._pipe.poll(TIMEOUT):
+            raise TimeoutError(f"no answer in {TIMEOUT} s")
+        error, self.printed = self._pipe.recv()
+        return error
