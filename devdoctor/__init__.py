@@ -53,7 +53,7 @@ def move(obj: _T, device: torch.device | str | int | None = None, dtype: torch.d
     optimizer, with its parameters; given no device or dtype, its state follows them. A tensor, or a nest of lists,
     tuples, dicts and dataclasses, is copied. Except on a bare tensor, `dtype` applies to floating tensors only.
     """
-    from devdoctor.repair.move import move
+    from devdoctor.repair.apply.move import move
 
     moved: _T = move(obj, device, dtype)
     return moved

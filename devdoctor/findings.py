@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -69,7 +68,7 @@ class Path:
 
 @dataclass(frozen=True)
 class Step:
-    """One change to the kernel. `repair/steps.py` says what each action does with `to` and `arguments`."""
+    """One change to the kernel. `repair/apply/actions.py` says what each action does with `to` and `arguments`."""
 
     action: Action
     path: Path
@@ -183,9 +182,9 @@ class Holding:
     size: int
 
 
-@dataclass(frozen=True, repr=False)
-class Report:
-    """The result of a diagnosis or an audit. `print(report)` gives the card as text."""
+@dataclass(frozen=True)
+class ReportData:
+    """All that a card shows. The public `Report` adds printing."""
 
     findings: tuple[Finding, ...] = ()
     faults: tuple[str, ...] = ()
@@ -213,12 +212,6 @@ class Report:
             "repeats": [span.to_dict() for span in self.repeats],
             "notes": list(self.notes),
         }
-
-    def __repr__(self) -> str:
-        from devdoctor.render.text import card
-
-        encoding = getattr(sys.stdout, "encoding", None) or "utf-8"  # a pipe on Windows cannot take the symbols
-        return card(self).encode(encoding, "replace").decode(encoding)
 
 
 def size_text(size: int) -> str:

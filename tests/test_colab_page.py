@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from devdoctor.render import html
-from devdoctor.render.parts import Outcome
+from devdoctor.render.shared import Outcome
 from tests.browser import chromium
 
 SCREENSHOTS = Path(__file__).parent.parent / "screenshots"

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import devdoctor
-from devdoctor.evidence import walk
+from devdoctor.evidence.live import walk
 
 SPIES = """
 import collections, dataclasses, types, unittest.mock, weakref

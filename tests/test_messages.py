@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from devdoctor.evidence import symptoms
+from devdoctor.evidence.failure import messages
 from devdoctor.rules import pages
 from devdoctor.rules.rule import all_rules
 
@@ -22,7 +22,7 @@ CPP_FRAMES = "".join(f"\nframe #{n}: at::native::copy_(at::Tensor&) + 0x{n:x} (0
 
 @pytest.mark.parametrize("name", ERRORS)
 def test_every_error_of_the_cuda_build_is_looked_into(name):
-    assert symptoms.may_be_ours(RuntimeError(ERRORS[name]))
+    assert messages.may_be_ours(RuntimeError(ERRORS[name]))
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,7 @@ def test_every_error_of_the_cuda_build_is_looked_into(name):
     ],
 )
 def test_other_errors_are_not(message):
-    assert not symptoms.may_be_ours(RuntimeError(message))
+    assert not messages.may_be_ours(RuntimeError(message))
 
 
 @pytest.mark.parametrize(

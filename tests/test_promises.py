@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from devdoctor.render import html, text
-from devdoctor.render.parts import Outcome
+from devdoctor.render.shared import Outcome
 from devdoctor.rules import rule
 from devdoctor.shell.cards import LIVE_CARDS
 from tests.frontend import Frontend

@@ -11,12 +11,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import devdoctor
-from devdoctor.evidence import objects, passive, syntax, tensors
-from devdoctor.evidence.cells import Cell
-from devdoctor.evidence.inventory import Inventory
-from devdoctor.evidence.program import Program
-from devdoctor.evidence.source import parse, split_lines
-from devdoctor.repair import edits
+from devdoctor.evidence.live import modules, safe_read, tensors
+from devdoctor.evidence.live.inventory import Inventory
+from devdoctor.evidence.program.scopes import Program
+from devdoctor.evidence.source import nodes
+from devdoctor.evidence.source.cells import Cell
+from devdoctor.evidence.source.parsing import parse, split_lines
+from devdoctor.repair.propose import text_edits
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=120)
 Pair = collections.namedtuple("Pair", "first second")
@@ -65,24 +66,24 @@ LEAVES = TENSORS | st.integers() | st.text(max_size=2)
 @given(st.recursive(LEAVES, anything, max_leaves=12), st.randoms(use_true_random=False))
 def test_any_graph_can_be_walked_and_each_path_leads_to_its_object(graph, random):
     variables = {"root": [graph]}
-    nodes = [each.obj for each in objects.within(variables["root"])]
-    for holder in (each for each in nodes if type(each) is list):
-        holder.append(random.choice(nodes))  # cycles and shared objects
+    held = [each.obj for each in modules.within(variables["root"])]
+    for holder in (each for each in held if type(each) is list):
+        holder.append(random.choice(held))  # cycles and shared objects
     inventory = Inventory.of(variables)
-    assert {id(each) for each in nodes} <= {id(each.obj) for each in inventory}
+    assert {id(each) for each in held} <= {id(each.obj) for each in inventory}
     for found in inventory:
-        assert all(passive.resolve(variables, link.path) is found.obj for link in inventory.links(found.obj))
+        assert all(safe_read.resolve(variables, link.path) is found.obj for link in inventory.links(found.obj))
     report = devdoctor.check(**variables)
-    assert bool(report.holdings) == any(map(tensors.is_tensor, nodes)) and not report.faults
+    assert bool(report.holdings) == any(map(tensors.is_tensor, held)) and not report.faults
 
 
 def contents(obj):
     def described(each):
         if not tensors.is_tensor(each):
-            return type(each), passive.length(each)
+            return type(each), safe_read.length(each)
         return tensors.placement(each), each.detach().cpu().numpy().tobytes()
 
-    return [(each.path, described(each.obj)) for each in objects.within(obj)]
+    return [(each.path, described(each.obj)) for each in modules.within(obj)]
 
 
 @pytest.mark.gpu
@@ -91,7 +92,7 @@ def contents(obj):
 def test_move_there_and_back_is_the_identity(batch, widens):
     before = contents(batch)
     there = devdoctor.move(batch, "cuda", torch.float64 if widens else None)
-    assert all(each.obj.is_cuda for each in objects.tensors_in(there))
+    assert all(each.obj.is_cuda for each in modules.tensors_in(there))
     assert contents(devdoctor.move(there, "cpu", torch.float32 if widens else None)) == before
 
 
@@ -113,10 +114,16 @@ CELLS = st.builds(
     st.sampled_from(["\n", "\r\n"]),
 )
 EDITS = {
-    ast.expr: [lambda site: edits.chain(site, ".NEW()"), lambda site: edits.surround(site, "NEW(", ")")],
-    ast.Call: [lambda site: edits.set_keyword(site, "NEW", "0")],
-    ast.stmt: [lambda site: edits.insert_before(site, "NEW"), lambda site: edits.assign_before(site, "NEW", "0")],
-    ast.Assign: [lambda site: edits.insert_after(site, "NEW"), lambda site: edits.wrap_in_block(site, "with NEW:")],
+    ast.expr: [lambda site: text_edits.chain(site, ".NEW()"), lambda site: text_edits.surround(site, "NEW(", ")")],
+    ast.Call: [lambda site: text_edits.set_keyword(site, "NEW", "0")],
+    ast.stmt: [
+        lambda site: text_edits.insert_before(site, "NEW"),
+        lambda site: text_edits.assign_before(site, "NEW", "0"),
+    ],
+    ast.Assign: [
+        lambda site: text_edits.insert_after(site, "NEW"),
+        lambda site: text_edits.wrap_in_block(site, "with NEW:"),
+    ],
 }
 
 
@@ -137,7 +144,7 @@ class WithoutNew(ast.NodeTransformer):
 
 def is_mask(site, text):
     """Whether this is the Python that a magic was overwritten with."""
-    line, column = syntax.start(site.node)
+    line, column = nodes.start(site.node)
     written = split_lines(text)[line - 1] if line else ""
     return written.startswith("!") or (written.startswith("%time") and column < len("%time "))
 
@@ -152,13 +159,13 @@ def test_every_edit_parses_and_leaves_the_rest_byte_for_byte(text, data):
             if not isinstance(getattr(each.node, "ctx", None), ast.Store)
             and not isinstance(each.node, ast.Starred)
             and not is_mask(each, text)
-            and syntax.statement(each.node)
+            and nodes.statement(each.node)
         ]
         choices = [
             (site, edit) for site in sites for kind in EDITS if isinstance(site.node, kind) for edit in EDITS[kind]
         ]
         site, edit = data.draw(st.sampled_from(choices))
-        is_in_magic = syntax.start(syntax.statement(site.node))[0] in parse(text).magic_lines
+        is_in_magic = nodes.start(nodes.statement(site.node))[0] in parse(text).magic_lines
         fix = edit(site).to_fix("", "safe")
     if fix.safety == "manual" or not fix.edits:
         assert isinstance(site.node, ast.stmt) or is_in_magic, "an edit of an expression is always possible"

@@ -7,7 +7,7 @@ from textwrap import dedent
 import pytest
 import torch
 
-from devdoctor.evidence import objects
+from devdoctor.evidence.live import modules
 from devdoctor.tracer import origins
 from devdoctor.tracer.mode import Tracer
 
@@ -130,7 +130,7 @@ def test_record_holds_no_tensor_and_does_not_grow():
     last = weakref.ref(kept[-1])
     kept.clear()
     gc.collect()
-    assert last() is None and not objects.tensors_in(vars(record))
+    assert last() is None and not modules.tensors_in(vars(record))
 
 
 @pytest.mark.filterwarnings("ignore:.*nested tensors")

@@ -9,9 +9,9 @@ from typing import Any
 
 import ipywidgets
 
+from devdoctor.findings import Fix, ReportData
 from devdoctor.render import html
-from devdoctor.render.parts import Outcome
-from devdoctor.report import Fix, Report
+from devdoctor.render.shared import Outcome
 
 Schedule = Callable[[Callable[[], None], Callable[[], None]], None]  # the work, and what to do if that has to wait
 
@@ -19,7 +19,7 @@ Schedule = Callable[[Callable[[], None], Callable[[], None]], None]  # the work,
 class Buttons:
     def __init__(
         self,
-        report: Report,
+        report: ReportData,
         *,
         can_rerun: bool,
         schedule: Schedule,

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from devdoctor.render import parts
+from devdoctor.findings import Gpu, ReportData, size_text
+from devdoctor.render import shared
 from devdoctor.render.markup import MUTED, code, div, escaped, grid
-from devdoctor.report import Gpu, Report, size_text
 
 _FILLS = (
     "var(--jp-brand-color1, #1976d2)",
@@ -14,18 +14,18 @@ _FILLS = (
 )
 
 
-def panel(report: Report) -> str:
+def panel(report: ReportData) -> str:
     rows = [
         (code(name), *map(escaped, rest[:-1]), div(escaped(rest[-1]), "text-align:right"))
-        for name, *rest in parts.object_rows(report)
+        for name, *rest in shared.object_rows(report)
     ]
     return "".join(map(_gpu, report.gpus)) + grid([(*row, "") for row in rows])
 
 
 def _gpu(gpu: Gpu) -> str:
-    facts = f'<span style="{MUTED};margin-left:12px">{escaped(parts.gpu_facts(gpu))}</span>'
+    facts = f'<span style="{MUTED};margin-left:12px">{escaped(shared.gpu_facts(gpu))}</span>'
     heading = div(f"{code(f'cuda:{gpu.index}')} <b>{escaped(gpu.name)}</b>{facts}")
-    shares = list(zip(parts.memory_shares(gpu), _FILLS, strict=False))
+    shares = list(zip(shared.memory_shares(gpu), _FILLS, strict=False))
     if not shares or not gpu.memory_total:
         return div(heading, "margin:6px 0")
     segments = "".join(

@@ -5,12 +5,12 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 
-from devdoctor.evidence.source import split_lines
-from devdoctor.render import clipboard, parts
+from devdoctor.evidence.source.parsing import split_lines
+from devdoctor.findings import Finding, Fix, ReportData, Span
+from devdoctor.render import clipboard, shared
+from devdoctor.render.gpu_panel import panel
 from devdoctor.render.markup import CODE, MUTED, code, div, escaped, grid, prose
-from devdoctor.render.panel import panel
-from devdoctor.render.parts import Outcome
-from devdoctor.report import Finding, Fix, Report, Span
+from devdoctor.render.shared import Outcome
 
 _TEXT = "var(--jp-content-font-color1, var(--colab-primary-text-color, inherit))"
 _BORDER = "var(--jp-border-color2, var(--colab-border-color, #8885))"
@@ -28,12 +28,12 @@ _BLOCK = f"background:{_SURFACE};border:1px solid {_BORDER};border-radius:2px;ma
 _ROW_TINTS = {"+": "background:#2ea04333", "-": "background:#f8514933"}
 
 
-def card(report: Report) -> str:
+def card(report: ReportData) -> str:
     numbers = itertools.count(1)
     blocks = [_finding(finding, numbers, report) for finding in report.findings]
-    if parts.repeats(report):
-        blocks.append(_frame("warning", div(prose(parts.REPEATS)) + _spans(report.repeats, "warning", marked=False)))
-    summary = "".join(div(prose(each)) for each in parts.summary(report))
+    if shared.repeats(report):
+        blocks.append(_frame("warning", div(prose(shared.REPEATS)) + _spans(report.repeats, "warning", marked=False)))
+    summary = "".join(div(prose(each)) for each in shared.summary(report))
     summary += panel(report)
     if summary:
         blocks.append(_frame("info" if report.findings or report.faults else "safe", summary))
@@ -64,9 +64,9 @@ def _frame(tone: str, content: str) -> str:
     return f'<div class="devdoctor-card tex2jax_ignore mathjax_ignore" style="{style}">{content}</div>'
 
 
-def _finding(finding: Finding, numbers: Iterator[int], report: Report) -> str:
+def _finding(finding: Finding, numbers: Iterator[int], report: ReportData) -> str:
     attributes = f'role="img" aria-label="{finding.severity}" style="color:{_COLORS[finding.severity]}"'
-    symbol = f"<span {attributes}>{parts.SYMBOLS[finding.severity]}</span>"
+    symbol = f"<span {attributes}>{shared.SYMBOLS[finding.severity]}</span>"
     label = div(code(finding.code), f"{MUTED};flex:none")
     title = div(f"{symbol} {prose(finding.title)}", "font-weight:600;font-size:1.08em")
     body = div(title + label, "display:flex;flex-wrap:wrap;justify-content:space-between;column-gap:16px")
@@ -97,15 +97,15 @@ def _location(span: Span) -> str:
     return f'<span class="devdoctor-location" {data}>{place}</span>'
 
 
-def _fix(fix: Fix, number: int, report: Report) -> str:
+def _fix(fix: Fix, number: int, report: ReportData) -> str:
     badge = f"border:1px solid {_COLORS[fix.safety]};border-radius:9px;padding:0 7px;margin-left:6px;font-size:.9em"
     heading = div(f'<b>{number}.</b> {prose(fix.label)} <span style="{badge}">{fix.safety}</span>')
-    command = div(code(parts.command(report, number)), MUTED) if fix.safety != "manual" else ""
+    command = div(code(shared.command(report, number)), MUTED) if fix.safety != "manual" else ""
     body = div(heading + command, "display:flex;flex-wrap:wrap;justify-content:space-between;column-gap:16px")
     for edit in fix.edits:
         rows = "".join(
-            div(code(f"{sign} {line}"), f"padding:0 8px;{_ROW_TINTS.get(sign, '')}") for sign, line in parts.diff(edit)
+            div(code(f"{sign} {line}"), f"padding:0 8px;{_ROW_TINTS.get(sign, '')}") for sign, line in shared.diff(edit)
         )
         body += div(escaped(edit.where), f"{MUTED};margin-top:2px") + div(rows, f"{_BLOCK};line-height:1.4")
-    body += "".join(div(prose(each)) for each in (parts.kernel_changes(fix), fix.caveat) if each)
+    body += "".join(div(prose(each)) for each in (shared.kernel_changes(fix), fix.caveat) if each)
     return div(body, f"margin-top:8px;padding-top:8px;border-top:1px solid {_BORDER}")

@@ -6,7 +6,7 @@ import html
 import re
 from collections.abc import Sequence
 
-from devdoctor.render import parts
+from devdoctor.render import shared
 
 MUTED = "opacity:.75"
 _MONO = "font-family:var(--jp-code-font-family, monospace);font-size:var(--jp-code-font-size, 13px)"
@@ -14,7 +14,7 @@ CODE = f"{_MONO};background:none;padding:0;color:inherit;white-space:pre-wrap;ov
 
 
 def escaped(text: str) -> str:
-    return html.escape(parts.printable(text))
+    return html.escape(shared.printable(text))
 
 
 def code(text: str) -> str:

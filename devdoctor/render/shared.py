@@ -6,8 +6,8 @@ import difflib
 import re
 from dataclasses import dataclass
 
-from devdoctor.evidence.source import split_lines
-from devdoctor.report import Edit, Fix, Gpu, Report, Span, size_text
+from devdoctor.evidence.source.parsing import split_lines
+from devdoctor.findings import Edit, Fix, Gpu, ReportData, Span, size_text
 
 _MOST_ROWS = 25
 SYMBOLS = {"error": "✖", "warning": "▲", "info": "●"}
@@ -65,7 +65,7 @@ def kernel_changes(fix: Fix) -> str:
     return "In the kernel: " + "; ".join(step.summary for step in fix.steps) + "." if fix.steps else ""
 
 
-def command(report: Report, number: int) -> str:
+def command(report: ReportData, number: int) -> str:
     return f"%devfix {number}" + " --no-rerun" * bool(report.repeats)
 
 
@@ -92,7 +92,7 @@ def memory_shares(gpu: Gpu) -> list[tuple[str, int]]:
     ]
 
 
-def object_rows(report: Report) -> list[tuple[str, ...]]:
+def object_rows(report: ReportData) -> list[tuple[str, ...]]:
     shown, rest = report.holdings[:_MOST_ROWS], report.holdings[_MOST_ROWS:]
     rows: list[tuple[str, ...]] = [
         (row.name, row.kind, ", ".join(row.devices), ", ".join(row.dtypes), size_text(row.size) if row.size else "")
@@ -101,10 +101,10 @@ def object_rows(report: Report) -> list[tuple[str, ...]]:
     return rows + [("…", f"{len(rest)} more", "", "", size_text(sum(row.size for row in rest)))] * bool(rest)
 
 
-def repeats(report: Report) -> tuple[Span, ...]:
+def repeats(report: ReportData) -> tuple[Span, ...]:
     """They matter only where the card offers a re-run."""
     return report.repeats if report.needs_trace or any(fix.safety != "manual" for fix in report.fixes) else ()
 
 
-def summary(report: Report) -> list[str]:
+def summary(report: ReportData) -> list[str]:
     return [*[TRACE] * report.needs_trace, *report.notes, *(f"devdoctor failed in {each}" for each in report.faults)]

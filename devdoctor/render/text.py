@@ -6,24 +6,24 @@ import itertools
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 
-from devdoctor.render import parts
-from devdoctor.render.parts import Outcome, printable
-from devdoctor.report import Finding, Fix, Report, Span, size_text
+from devdoctor.findings import Finding, Fix, ReportData, Span, size_text
+from devdoctor.render import shared
+from devdoctor.render.shared import Outcome, printable
 
 _ESCAPES = {"error": "1;31", "warning": "1;33", "info": "1;36", "good": "1;32", "bold": "1", "+": "32", "-": "31"}
 Line = str | tuple[str, str]  # the second form has its tone first
 
 
-def card(report: Report, color: bool = False) -> str:
+def card(report: ReportData, color: bool = False) -> str:
     numbers = itertools.count(1)
     blocks: list[Sequence[Line]] = [list(_finding(finding, numbers, report)) for finding in report.findings]
-    if repeats := [f"  {each.where} line {each.line}   {each.text}   {each.note}" for each in parts.repeats(report)]:
-        blocks.append([("warning", f"  {parts.REPEATS}"), *repeats])
-    blocks.append(parts.summary(report))
+    if repeats := [f"  {each.where} line {each.line}   {each.text}   {each.note}" for each in shared.repeats(report)]:
+        blocks.append([("warning", f"  {shared.REPEATS}"), *repeats])
+    blocks.append(shared.summary(report))
     for gpu in report.gpus:
-        shares = ", ".join(f"{label} {size_text(size)}" for label, size in parts.memory_shares(gpu))
-        blocks.append([f"  cuda:{gpu.index}   {gpu.name}   {parts.gpu_facts(gpu)}", *[f"  {shares}"] * bool(shares)])
-    blocks.append(_table(parts.object_rows(report)))
+        shares = ", ".join(f"{label} {size_text(size)}" for label, size in shared.memory_shares(gpu))
+        blocks.append([f"  cuda:{gpu.index}   {gpu.name}   {shared.gpu_facts(gpu)}", *[f"  {shares}"] * bool(shares)])
+    blocks.append(_table(shared.object_rows(report)))
     return "\n\n".join(_joined(block, color) for block in blocks if block)
 
 
@@ -44,8 +44,8 @@ def _joined(lines: Iterable[Line], color: bool) -> str:
     return "\n".join(shown)
 
 
-def _finding(finding: Finding, numbers: Iterator[int], report: Report) -> Iterator[Line]:
-    yield finding.severity, f"{parts.SYMBOLS[finding.severity]} {finding.title}   [{finding.code}]"
+def _finding(finding: Finding, numbers: Iterator[int], report: ReportData) -> Iterator[Line]:
+    yield finding.severity, f"{shared.SYMBOLS[finding.severity]} {finding.title}   [{finding.code}]"
     width = max((_width(_place(each)) for each in finding.spans), default=0)
     for span in finding.spans:
         text = span.text.replace("\t", " ")
@@ -58,14 +58,14 @@ def _finding(finding: Finding, numbers: Iterator[int], report: Report) -> Iterat
         yield from _fix(fix, next(numbers), report)
 
 
-def _fix(fix: Fix, number: int, report: Report) -> Iterator[Line]:
+def _fix(fix: Fix, number: int, report: ReportData) -> Iterator[Line]:
     yield "bold", f"  {number}. {fix.label} ({fix.safety})"
     for edit in fix.edits:
         yield f"     {edit.where}"
-        yield from ((sign, f"     {sign} {line}") for sign, line in parts.diff(edit))
-    yield from (f"     {each}" for each in (parts.kernel_changes(fix), fix.caveat) if each)
+        yield from ((sign, f"     {sign} {line}") for sign, line in shared.diff(edit))
+    yield from (f"     {each}" for each in (shared.kernel_changes(fix), fix.caveat) if each)
     if fix.safety != "manual":
-        yield f"     To apply it: {parts.command(report, number)}"
+        yield f"     To apply it: {shared.command(report, number)}"
 
 
 def _place(span: Span) -> str:

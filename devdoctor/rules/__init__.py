@@ -1,1 +1,1 @@
-"""One file for each cause: its page (the docstring), its check and its fixes. `engine.py` runs them."""
+"""Which cause is it? Each rule is one file in a family: its page (the docstring), its check and its fixes."""

@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from devdoctor.evidence import holdings, repeats, symptoms
-from devdoctor.evidence.cells import Cell
-from devdoctor.evidence.failure import Failure
-from devdoctor.evidence.memory import Ledger
-from devdoctor.evidence.program import Program
-from devdoctor.evidence.record import Record
+from devdoctor.evidence.failure import messages
+from devdoctor.evidence.failure.failure import Failure
+from devdoctor.evidence.flow import rerun_effects
+from devdoctor.evidence.live import holdings
+from devdoctor.evidence.live.storage import Ledger
+from devdoctor.evidence.program.scopes import Program
+from devdoctor.evidence.program.trace_record import Record
+from devdoctor.evidence.source.cells import Cell
 from devdoctor.report import Report
 from devdoctor.rules.diagnosis import Diagnosis
-from devdoctor.rules.run import Run
+from devdoctor.rules.runner import Run
 
 _MOST_ERRORS = 8  # of a chain or a group
 _MOST_UNREAD = 3
@@ -28,7 +30,7 @@ def diagnose(
 ) -> Report | None:
     cells, run = list(cells), Run()
     # The deepest error first: a library that wraps one has less to show for it.
-    routes = [each for each in symptoms.chain_of(error) if symptoms.symptoms_in(symptoms.message_of(each[-1]))]
+    routes = [each for each in messages.chain_of(error) if messages.symptoms_in(messages.message_of(each[-1]))]
     for route in routes[::-1][:_MOST_ERRORS]:
         seen = record if record and record.error == id(route[-1]) else None
         diagnosis = Diagnosis(run, seen.failed if seen else None)
@@ -37,7 +39,7 @@ def diagnose(
             if failure and (finding := run.attempt("the diagnosis", diagnosis.finding_for, failure)):
                 if finding.code in ignored:
                     return None
-                hazards = run.attempt("the re-run check", repeats.repeats, program) or ()
+                hazards = run.attempt("the re-run check", rerun_effects.repeats, program) or ()
                 return Report(
                     (finding,),
                     tuple(run.faults),

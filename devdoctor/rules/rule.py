@@ -9,11 +9,11 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from devdoctor.evidence.failure import Failure
-from devdoctor.evidence.program import Program
-from devdoctor.evidence.suspects import Suspect
-from devdoctor.repair.patch import Patch
-from devdoctor.report import Safety, Severity, Span
+from devdoctor.evidence.failure.failure import Failure
+from devdoctor.evidence.failure.suspects import Suspect
+from devdoctor.evidence.program.scopes import Program
+from devdoctor.findings import Safety, Severity, Span
+from devdoctor.repair.propose.patch import Patch
 
 LAST_RESORT = 100  # the rank of a rule that knows no cause
 
@@ -74,8 +74,6 @@ class Rule:
 
 @functools.cache
 def all_rules() -> list[Rule]:
-    package = importlib.import_module("devdoctor.rules.causes")
-    modules = (
-        importlib.import_module(f"{package.__name__}.{each.name}") for each in pkgutil.iter_modules(package.__path__)
-    )
-    return sorted((module.RULE for module in modules), key=lambda rule: (rule.rank, rule.code))
+    package = importlib.import_module("devdoctor.rules")
+    found = (importlib.import_module(each.name) for each in pkgutil.walk_packages(package.__path__, "devdoctor.rules."))
+    return sorted((module.RULE for module in found if hasattr(module, "RULE")), key=lambda rule: (rule.rank, rule.code))

@@ -7,9 +7,9 @@ import traceback
 from collections.abc import Callable, Collection, Iterable
 from typing import TypeVar
 
-from devdoctor.evidence import symptoms
-from devdoctor.evidence.program import Program
-from devdoctor.report import STRICT, Finding
+from devdoctor.evidence.failure import messages
+from devdoctor.evidence.program.scopes import Program
+from devdoctor.findings import STRICT, Finding
 from devdoctor.rules.rule import Rule, Verdict, all_rules
 
 T = TypeVar("T")
@@ -28,7 +28,7 @@ class Run:
             if os.environ.get(STRICT):
                 raise
             last = traceback.extract_tb(error.__traceback__)[-1]
-            reason = symptoms.message_of(error).partition("\n")[0][:200]
+            reason = messages.message_of(error).partition("\n")[0][:200]
             self.faults.append(
                 f"{task}: {type(error).__name__}: {reason} ({os.path.basename(last.filename)}:{last.lineno})"
             )

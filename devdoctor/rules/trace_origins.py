@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 
-from devdoctor.evidence import tensors
-from devdoctor.evidence.operations import Operand
-from devdoctor.evidence.suspects import Suspect
-from devdoctor.evidence.traced import Made
-from devdoctor.evidence.values import Value
-from devdoctor.repair import steps
-from devdoctor.repair.patch import Patch
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure.from_trace import Made
+from devdoctor.evidence.failure.suspects import Suspect
+from devdoctor.evidence.infer.operations import Operand
+from devdoctor.evidence.live import tensors
+from devdoctor.evidence.live.values import Value
+from devdoctor.repair.propose import kernel_steps
+from devdoctor.repair.propose.patch import Patch
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Remedy, Verdict
 
 
@@ -25,12 +25,12 @@ def at_origin(suspect: Suspect, made: Made) -> Suspect | None:
 
 def with_origin(verdict: Verdict, suspect: Suspect, made: Made, there: Verdict | None) -> Verdict:
     """`there` is the verdict at the origin. Its fix comes after those that the source could vouch for."""
-    note = f"made {phrases.state(suspect.aspect, suspect.have)} " + (f"inside {made.inside}" if made.inside else "here")
+    note = f"made {wording.state(suspect.aspect, suspect.have)} " + (f"inside {made.inside}" if made.inside else "here")
     remedies = [*(() if there is verdict else verdict.remedies), *[_remedy(there, suspect, made)] * bool(there)]
-    first = phrases.mark(suspect.met_at) if there is verdict else verdict.spans[0]
+    first = wording.mark(suspect.met_at) if there is verdict else verdict.spans[0]
     return dataclasses.replace(
         verdict,
-        spans=[first, phrases.mark(made.site, note)],
+        spans=[first, wording.mark(made.site, note)],
         remedies=sorted((each for each in remedies if each), key=lambda each: each.safety == "manual"),
     )
 
@@ -39,7 +39,7 @@ def _remedy(there: Verdict | None, suspect: Suspect, made: Made) -> Remedy | Non
     remedy = next(filter(None, there.remedies), None) if there else None
     if remedy is None or not remedy.patch:
         return None
-    want = phrases.state(suspect.aspect, suspect.want)
+    want = wording.state(suspect.aspect, suspect.want)
     caveat = remedy.caveat or f"Whatever else uses what this line makes will get it {want} too."
     label = remedy.label.replace("where it is used", "where it is made")
     return Remedy(label, remedy.patch + _kept(suspect, made), caveat)
@@ -50,4 +50,4 @@ def _kept(suspect: Suspect, made: Made) -> Patch:
     found = suspect.program.inventory.with_id(made.seen.identity)
     if not found or not tensors.is_tensor(found.obj) or tensors.placement(found.obj) != made.seen.placement:
         return Patch()
-    return steps.convert(suspect.program, found.path, suspect.goal, only=suspect.have)
+    return kernel_steps.convert(suspect.program, found.path, suspect.goal, only=suspect.have)

@@ -5,14 +5,16 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 
-from devdoctor.evidence import nearby, suspects, syntax, torch_api
-from devdoctor.evidence.failure import Failure
-from devdoctor.evidence.operations import Operand, operation_at
-from devdoctor.evidence.program import Program, Site
-from devdoctor.evidence.suspects import Suspect
-from devdoctor.evidence.walk import Found
-from devdoctor.repair.conversion import Conversion
-from devdoctor.report import Span
+from devdoctor.evidence.failure import lookahead, suspects
+from devdoctor.evidence.failure.failure import Failure
+from devdoctor.evidence.failure.suspects import Suspect
+from devdoctor.evidence.infer.operations import Operand, operation_at
+from devdoctor.evidence.live import torch_names
+from devdoctor.evidence.live.walk import Found
+from devdoctor.evidence.program.scopes import Program, Site
+from devdoctor.evidence.source import nodes
+from devdoctor.findings import Span
+from devdoctor.repair.propose.for_tensor import Conversion
 from devdoctor.rules.rule import Remedy, Verdict
 
 SILENCES = "A cast would only hide this."
@@ -24,15 +26,15 @@ def times(count: int) -> str:
 
 
 def mark(site: Site | None, note: str = "") -> Span | None:
-    return site.span(note) if site and not syntax.is_imagined(site.node) else None
+    return site.span(note) if site and not nodes.is_imagined(site.node) else None
 
 
 def mark_operand(operand: Operand, otherwise: Site) -> Span | None:
     """The operand with its dtype, shape and device; if the user did not write it there, the place that failed."""
-    if syntax.is_imagined(operand.site.node):
+    if nodes.is_imagined(operand.site.node):
         written = (each for each in operation_at(otherwise).operands if each.value.live is operand.value.live)
         operand = next(written, operand)
-    if syntax.is_imagined(operand.site.node):
+    if nodes.is_imagined(operand.site.node):
         return mark(otherwise, f"{operand.name}: {operand.placement}")
     return mark(operand.site, str(operand.placement))
 
@@ -68,7 +70,7 @@ def about(
     culprit: str = "",
 ) -> Verdict:
     spans = [mark_operand(suspect.operand, suspect.met_at), cause]
-    ahead = nearby.mismatches_ahead(suspect) if suspect.aspect == "dtype" else []
+    ahead = lookahead.mismatches_ahead(suspect) if suspect.aspect == "dtype" else []
     related = [each for each in ahead if each.site != suspect.site]
     return Verdict(
         title or contrast(suspect, culprit), culprit or suspect.name, spans, remedies, notes, related=related
@@ -79,7 +81,7 @@ def origin(suspect: Suspect, note: str = "") -> Span | None:
     """Where the device or dtype was decided, unless that is the failing expression itself."""
     site = suspect.origin
     default = f"{state(suspect.aspect, suspect.have)} from here on"
-    return mark(site, note or default) if not syntax.contains(suspect.site.node, site.node) else None
+    return mark(site, note or default) if not nodes.contains(suspect.site.node, site.node) else None
 
 
 def audited(
@@ -92,7 +94,7 @@ def audited(
 
 
 def is_tensor_method(call: Site) -> bool:
-    return torch_api.is_method(syntax.called_name(call.node)) and syntax.receiver(call.node) is not None
+    return torch_names.is_method(nodes.called_name(call.node)) and nodes.receiver(call.node) is not None
 
 
 def needs(failure: Failure, operand: Operand, dtype: str, partner: str = "") -> Suspect:

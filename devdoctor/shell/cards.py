@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 from IPython.display import display
 
-from devdoctor.evidence.cells import Cell
+from devdoctor.evidence.source.cells import Cell
+from devdoctor.findings import Fix
 from devdoctor.render import html, text
-from devdoctor.render.parts import Outcome
-from devdoctor.repair.refusal import Refused
-from devdoctor.report import Fix, Report
+from devdoctor.render.shared import Outcome
+from devdoctor.repair.apply.refusal import Refused
+from devdoctor.report import Report
 from devdoctor.shell import frontends
-from devdoctor.shell.capture import captured
 from devdoctor.shell.fixer import Case
+from devdoctor.shell.rerun_output import captured
 
 if TYPE_CHECKING:
     from devdoctor.render.buttons import Buttons

@@ -7,7 +7,7 @@ import re
 import sys
 from typing import Any
 
-from devdoctor.evidence.cells import Cell
+from devdoctor.evidence.source.cells import Cell
 from devdoctor.shell import notebook
 from devdoctor.shell.magics import DevDoctorMagics
 from devdoctor.shell.session import Session
@@ -46,7 +46,7 @@ def _is_setting_up(cell: Cell) -> bool:
 
 
 def _failed_in(cell: Cell, error: BaseException) -> bool:
-    from devdoctor.evidence.source import compiles_to
+    from devdoctor.evidence.source.parsing import compiles_to
 
     entry = error.__traceback__
     while entry is not None:

@@ -7,15 +7,16 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from devdoctor.evidence.cells import Cell
-from devdoctor.render.parts import Outcome, kernel_changes
-from devdoctor.repair.refusal import Refused
-from devdoctor.report import Fix, Report, size_text
-from devdoctor.shell import frontends, records
-from devdoctor.shell.lab import Rewrite
+from devdoctor.evidence.source.cells import Cell
+from devdoctor.findings import Fix, size_text
+from devdoctor.render.shared import Outcome, kernel_changes
+from devdoctor.repair.apply.refusal import Refused
+from devdoctor.report import Report
+from devdoctor.shell import free_memory, frontends
+from devdoctor.shell.lab_comm import Rewrite
 
 if TYPE_CHECKING:
-    from devdoctor.repair.journal import Journal
+    from devdoctor.repair.apply.journal import Journal
     from devdoctor.shell.session import Session
 
 _COPY = "The kernel has the fix, but the notebook's text does not. To keep it, copy:"
@@ -36,7 +37,7 @@ class Fixer:
 
     @functools.cached_property
     def _journal(self) -> Journal:
-        from devdoctor.repair.journal import Journal
+        from devdoctor.repair.apply.journal import Journal
 
         return Journal(self._session.notebook.namespace, self._cells)
 
@@ -89,7 +90,7 @@ class Fixer:
             raise Refused(f"it failed halfway and was taken back ({_one_line(error)})") from None
         details = list(filter(None, [kernel_changes(fix)]))
         if any(step.action == "release" for step in fix.steps):
-            details.append(f"{size_text(records.release(self._shell))} freed; `%debug` no longer has that error.")
+            details.append(f"{size_text(free_memory.release(self._shell))} freed; `%debug` no longer has that error.")
         if page is None:
             copy = _corrected(fix)
             return Outcome(f"Fixed: {fix.label}", True, tuple(details), _COPY * bool(copy), copy, frontends.is_colab())

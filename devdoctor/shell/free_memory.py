@@ -28,11 +28,11 @@ def release(shell: Any) -> int:
 
 def _forget_outputs(shell: Any) -> None:
     """Not with `displayhook.flush()`, which would also clear a `_` of the user's own."""
-    from devdoctor.evidence import objects, tensors
+    from devdoctor.evidence.live import modules, tensors
 
     namespace, outputs = shell.user_ns, shell.user_ns.get("_oh", {})
     for count, value in list(outputs.items()):
-        if any(tensors.is_accelerator(tensors.placement(each.obj).device) for each in objects.tensors_in(value)):
+        if any(tensors.is_accelerator(tensors.placement(each.obj).device) for each in modules.tensors_in(value)):
             del outputs[count]
             for name in (f"_{count}", "_", "__", "___"):
                 for store in (namespace, shell.user_ns_hidden, vars(shell.displayhook)):

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from devdoctor.evidence.cells import Cell, CellLog
+from devdoctor.evidence.source.cells import Cell, CellLog
 
 
 class Hooks:

@@ -7,8 +7,8 @@ import types
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from devdoctor.evidence.cells import Cell
-from devdoctor.repair.refusal import Refused
+from devdoctor.evidence.source.cells import Cell
+from devdoctor.repair.apply.refusal import Refused
 
 if TYPE_CHECKING:
     from devdoctor.report import Report

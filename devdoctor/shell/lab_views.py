@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from devdoctor.evidence.gpus import survey
+from devdoctor.evidence.live.nvml import survey
 from devdoctor.render import html
 from devdoctor.shell.notebook import NO_PROBLEM, Notebook
 

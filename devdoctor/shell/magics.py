@@ -11,12 +11,13 @@ from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class
 from IPython.core.magic_arguments import argument, magic_arguments, parse_argstring
 from IPython.display import display
 
-from devdoctor.repair.refusal import Refused
+from devdoctor.repair.apply.refusal import Refused
 from devdoctor.shell import frontends
 from devdoctor.shell.session import Session
 
 if TYPE_CHECKING:
-    from devdoctor.report import Fix, Report
+    from devdoctor.findings import Fix
+    from devdoctor.report import Report
     from devdoctor.shell.fixer import Case
 
 _ONLY_THE_MAGIC = re.compile(r"\s*%?devfix\b.*\s*")
@@ -109,7 +110,7 @@ class DevDoctorMagics(Magics):
         display({"text/plain": page, "text/markdown": page}, raw=True)
 
     def _fix(self, number: int | None, *, rerun: bool) -> None:
-        from devdoctor.render.parts import printable
+        from devdoctor.render.shared import printable
 
         session, (case, fix) = self.session, self._chosen(number)
         repeated = case.report.repeats[0].text if number is None and case.report.repeats else ""

@@ -8,10 +8,10 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from devdoctor.evidence.cells import CellLog
+from devdoctor.evidence.source.cells import CellLog
 
 if TYPE_CHECKING:
-    from devdoctor.evidence.record import Record
+    from devdoctor.evidence.program.trace_record import Record
     from devdoctor.report import Report
 
 NO_PROBLEM = "No problem found."
@@ -36,9 +36,9 @@ class Notebook:
         return notebook
 
     def diagnose(self, error: BaseException, record: Record | None = None) -> Report | None:
-        from devdoctor.evidence import symptoms
+        from devdoctor.evidence.failure import messages
 
-        if "torch" not in sys.modules or not symptoms.may_be_ours(error):
+        if "torch" not in sys.modules or not messages.may_be_ours(error):
             return None
         from devdoctor.report import Report
         from devdoctor.rules import engine
@@ -63,7 +63,7 @@ class Notebook:
 
     def audit(self, chosen: Mapping[str, Any] | None) -> Report:
         """All the globals, or only the chosen objects."""
-        from devdoctor.evidence.gpus import survey
+        from devdoctor.evidence.live.nvml import survey
         from devdoctor.report import Report
 
         report = Report()

@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 from IPython.core.error import UsageError
 
-from devdoctor.evidence.cells import Cell
+from devdoctor.evidence.source.cells import Cell
+from devdoctor.shell.click_queue import IdleQueue
 from devdoctor.shell.hooks import Hooks
-from devdoctor.shell.idle import IdleQueue
-from devdoctor.shell.lab import Lab, Page
+from devdoctor.shell.lab_comm import Lab, Page
 from devdoctor.shell.notebook import Notebook
 from devdoctor.shell.options import DevDoctor
 from devdoctor.shell.tracing import Tracing
 
 if TYPE_CHECKING:
-    from devdoctor.evidence.record import Record
+    from devdoctor.evidence.program.trace_record import Record
     from devdoctor.shell.cards import Cards
     from devdoctor.shell.fixer import Case, Fixer
 
@@ -60,7 +60,8 @@ class Session:
         try:
             self._examine(cell, error, record)
         except Exception as fault:
-            from devdoctor.report import STRICT, Report
+            from devdoctor.findings import STRICT
+            from devdoctor.report import Report
 
             if os.environ.get(STRICT):
                 raise
@@ -104,6 +105,6 @@ class Session:
             self.examine(cell, error, record)
 
     def _answer(self, page: Page, question: str) -> None:
-        from devdoctor.shell import views
+        from devdoctor.shell import lab_views
 
-        self.idle.submit(lambda: page.send(question, **views.answer(question, self.notebook)), lambda: None)
+        self.idle.submit(lambda: page.send(question, **lab_views.answer(question, self.notebook)), lambda: None)

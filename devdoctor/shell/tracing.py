@@ -15,7 +15,7 @@ from IPython.core.inputtransformer2 import leading_indent
 from devdoctor.shell.notebook import Notebook
 
 if TYPE_CHECKING:
-    from devdoctor.evidence.record import Record
+    from devdoctor.evidence.program.trace_record import Record
     from devdoctor.tracer.mode import Tracer
 
 _MAGIC = re.compile(r"\s*%%devcheck[ \t]*(?:[\r\n]|$)")

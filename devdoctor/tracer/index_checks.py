@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from devdoctor.evidence import libraries, tensors
-from devdoctor.evidence.record import BadIndex
+from devdoctor.evidence.live import libraries, tensors
+from devdoctor.evidence.program.trace_record import BadIndex
 
 Argument = Callable[[int, str], Any]  # gives the argument at a position, or else under a keyword
 _BASIC = (int, slice, bool, type(None), type(Ellipsis))  # torch checks these by itself

@@ -11,17 +11,17 @@ import torch
 from torch.compiler import is_compiling
 from torch.overrides import TorchFunctionMode
 
-from devdoctor.evidence import symptoms
-from devdoctor.evidence.cells import Cell
-from devdoctor.evidence.record import Record
-from devdoctor.report import STRICT
-from devdoctor.tracer import fastpath, indices, naming
+from devdoctor.evidence.failure import messages
+from devdoctor.evidence.program.trace_record import Record
+from devdoctor.evidence.source.cells import Cell
+from devdoctor.findings import STRICT
+from devdoctor.tracer import index_checks, naming, transformer_fastpath
 from devdoctor.tracer.origins import PLAIN, Origins
 from devdoctor.tracer.waste import Waste
 
 _Tensor = torch.Tensor
 _NEW_TENSOR = torch.Tensor.new_tensor  # its result is placed like its first operand, and yet is an upload
-_CHECKS = indices.CHECKS
+_CHECKS = index_checks.CHECKS
 
 
 class Tracer(TorchFunctionMode):
@@ -38,7 +38,7 @@ class Tracer(TorchFunctionMode):
 
     def start(self) -> None:
         Tracer.current = self
-        self._patches.enter_context(fastpath.kept_open(self._aside))
+        self._patches.enter_context(transformer_fastpath.kept_open(self._aside))
         torch._C._push_on_torch_function_stack(self)
 
     def stop(self) -> Record:
@@ -98,14 +98,14 @@ class Tracer(TorchFunctionMode):
             return None
 
     def _check(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Exception | None:
-        found = indices.first_bad(func, args, kwargs)
+        found = index_checks.first_bad(func, args, kwargs)
         if found is None:
             return None
         tensor, bad = found
         self._record.bad_index = bad = naming.named(
             bad, tensor, self._origins.describe(func, args, kwargs), self._namespace, self._cells
         )
-        return (ValueError if isinstance(bad.value, float) else IndexError)(f"{bad}. {symptoms.STOPPED}")
+        return (ValueError if isinstance(bad.value, float) else IndexError)(f"{bad}. {messages.STOPPED}")
 
     def _note_failure(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], error: Exception) -> None:
         self._record.failed, self._record.error = self._origins.describe(func, args, kwargs), id(error)

@@ -11,13 +11,16 @@ from typing import Any
 
 import torch
 
-from devdoctor.evidence import sharing, syntax, tensors, traced
-from devdoctor.evidence.cells import Cell
-from devdoctor.evidence.failure import Failure
-from devdoctor.evidence.operations import Operand, short_text
-from devdoctor.evidence.program import Program
-from devdoctor.evidence.record import BadIndex, Call
-from devdoctor.evidence.suspects import Suspect
+from devdoctor.evidence.failure import from_trace
+from devdoctor.evidence.failure.failure import Failure
+from devdoctor.evidence.failure.suspects import Suspect
+from devdoctor.evidence.flow import aliasing
+from devdoctor.evidence.infer.operations import Operand, short_text
+from devdoctor.evidence.live import tensors
+from devdoctor.evidence.program.scopes import Program
+from devdoctor.evidence.program.trace_record import BadIndex, Call
+from devdoctor.evidence.source import nodes
+from devdoctor.evidence.source.cells import Cell
 
 
 def named(
@@ -29,7 +32,7 @@ def named(
         if failure is None:
             return bad
         operand = _operand(bad, tensor, call, failure)
-        if operand is None or syntax.is_imagined(operand.site.node):
+        if operand is None or nodes.is_imagined(operand.site.node):
             return dataclasses.replace(bad, name=_in_library(tensor, failure) or bad.name)
         span = operand.site.span(str(operand.placement))
         return dataclasses.replace(bad, name=_name(operand, failure), span=span)
@@ -38,7 +41,9 @@ def named(
 def _operand(bad: BadIndex, tensor: torch.Tensor, call: Call, failure: Failure) -> Operand | None:
     """The very tensor, or else one that has the value too: a library often reshapes what it is given."""
     written = (
-        traced.as_operand(*each) for each in traced.written(call, failure.site) if each[1].identity == id(tensor)
+        from_trace.as_operand(*each)
+        for each in from_trace.written(call, failure.site)
+        if each[1].identity == id(tensor)
     )
     live = [each for each in failure.operation.tensors if tensors.is_readable(each.value.live)]
     same = (each for each in live if each.value.live is tensor)
@@ -52,9 +57,9 @@ def _name(operand: Operand, failure: Failure) -> str:
     """`labels` for `labels.view(-1)`, but not for `labels - 1`, whose values are others."""
     suspect = Suspect(operand, "dtype", "", "", failure.site)
     for hop in suspect.trail:
-        if syntax.is_reference(hop.site.node):
+        if nodes.is_reference(hop.site.node):
             return suspect.name
-        if not sharing.only_passes_on(hop.site) and not isinstance(hop.site.node, ast.Subscript):
+        if not aliasing.only_passes_on(hop.site) and not isinstance(hop.site.node, ast.Subscript):
             break
     return short_text(operand.site)
 

@@ -15,8 +15,8 @@ from typing import Any
 
 import torch
 
-from devdoctor.evidence import libraries, tensors, torch_api
-from devdoctor.evidence.record import Call, Seen, Spot
+from devdoctor.evidence.live import libraries, tensors, torch_names
+from devdoctor.evidence.program.trace_record import Call, Seen, Spot
 
 PLAIN = frozenset([torch.Tensor, torch.nn.Parameter])  # reading a subclass may run the user's code
 MOST_TENSORS = 8192
@@ -53,7 +53,7 @@ class Origins:
     def derive(self, result: torch.Tensor, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         name, device, dtype = name_of(func), result.device, result.dtype
         sources = [each for _, _, each in operands(args, kwargs)]
-        if name in torch_api.MOVES:
+        if name in torch_names.MOVES:
             sources = sources[:1]  # the second only says where to
         beside = [self.of(each)[0] for each in sources if each.device == device]
         alike = [self.of(each)[1] for each in sources if each.dtype is dtype]
@@ -63,7 +63,7 @@ class Origins:
             is_download = bool(sources) and device.type == "cpu"
             self._has_downloads |= is_download
             device_spot = self.spot(name, is_download=is_download)
-        is_chosen = name in torch_api.CONVERSIONS or kwargs.get("dtype") is not None
+        is_chosen = name in torch_names.CONVERSIONS or kwargs.get("dtype") is not None
         self._remember(result, (device_spot, alike[0] if alike else self.spot(name, is_chosen=is_chosen)))
 
     def of(self, tensor: torch.Tensor) -> Origin:

@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from devdoctor.evidence import tensors, torch_api
-from devdoctor.evidence.record import Kind, Record, Spot, Tally
+from devdoctor.evidence.live import tensors, torch_names
+from devdoctor.evidence.program.trace_record import Kind, Record, Spot, Tally
 from devdoctor.tracer.origins import PLAIN, Origins, name_of, operands
 
 _NARROW = (torch.float32, torch.float16, torch.bfloat16)
@@ -24,7 +24,7 @@ class Waste:
 
     def note(self, result: torch.Tensor, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         name, call = name_of(func), (func, args, kwargs)
-        if name in torch_api.MOVES or name in _FROM_DATA:
+        if name in torch_names.MOVES or name in _FROM_DATA:
             position = int(name == "new_tensor")
             self._note_copy(result, args[position] if position < len(args) else kwargs.get("data"), name, call)
         elif result.dtype is torch.float64 and self._is_accidental(name, args, kwargs):
@@ -33,7 +33,7 @@ class Waste:
     def _is_accidental(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         """Whether a narrower tensor was widened by one that nobody asked to have in float64."""
         given = [each for _, _, each in operands(args, kwargs)]
-        if name in torch_api.CONVERSIONS or kwargs.get("dtype") or torch.get_default_dtype() is torch.float64:
+        if name in torch_names.CONVERSIONS or kwargs.get("dtype") or torch.get_default_dtype() is torch.float64:
             return False
         if not any(each.dtype in _NARROW and each.dim() for each in given):
             return False

@@ -6,17 +6,19 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from devdoctor.evidence import evaluate, frames, libraries, symptoms, tensors, values
-from devdoctor.evidence.frames import LibraryFrame
-from devdoctor.evidence.operations import Operand, Operation, operation_at
-from devdoctor.evidence.program import Program, Site
-from devdoctor.report import Placement
+from devdoctor.evidence.failure import frames, messages
+from devdoctor.evidence.failure.frames import LibraryFrame
+from devdoctor.evidence.infer import expressions
+from devdoctor.evidence.infer.operations import Operand, Operation, operation_at
+from devdoctor.evidence.live import libraries, tensors, values
+from devdoctor.evidence.program.scopes import Program, Site
+from devdoctor.findings import Placement
 
 
 class Failure:
     def __init__(self, program: Program, site: Site, message: str, library: list[LibraryFrame]) -> None:
         self.program, self.site, self.message, self.library = program, site, message, library
-        self.symptoms = symptoms.symptoms_in(message)
+        self.symptoms = messages.symptoms_in(message)
 
     @classmethod
     def read(cls, route: Sequence[BaseException], program: Program) -> Failure | None:
@@ -28,8 +30,8 @@ class Failure:
         is_fitting = any(libraries.is_trainer(LibraryFrame(each).module) for each in entries)
         for scope in program.running if is_fitting else ():
             if device := tensors.device_name(libraries.trainer_device(scope.instance)):
-                evaluate.assume_moved(Site(scope, scope.node), values.of(scope.instance), device)
-        return cls(program, Site(program.running[-1], now), symptoms.message_of(route[-1]), library)
+                expressions.assume_moved(Site(scope, scope.node), values.of(scope.instance), device)
+        return cls(program, Site(program.running[-1], now), messages.message_of(route[-1]), library)
 
     @functools.cached_property
     def operation(self) -> Operation:

@@ -12,11 +12,13 @@ from typing import Any
 
 import executing
 
-from devdoctor.evidence import calls, objects, passive, syntax, tensors
-from devdoctor.evidence.evaluate import value_of
-from devdoctor.evidence.passive import MISSING
-from devdoctor.evidence.program import Program, Scope, Site
-from devdoctor.evidence.source import Source, split_lines
+from devdoctor.evidence.infer import user_calls
+from devdoctor.evidence.infer.expressions import value_of
+from devdoctor.evidence.live import modules, safe_read, tensors
+from devdoctor.evidence.live.safe_read import MISSING
+from devdoctor.evidence.program.scopes import Program, Scope, Site
+from devdoctor.evidence.source import nodes
+from devdoctor.evidence.source.parsing import Source, split_lines
 
 MAX_FRAMES = 400
 
@@ -70,7 +72,7 @@ def read_stack(entries: list[types.TracebackType], program: Program) -> list[Lib
             continue
         source, node = located
         last = program.running[-1] if program.running else None
-        if last and last.source is source and last.node is syntax.scope_node(node) and _is_comprehension(entry):
+        if last and last.source is source and last.node is nodes.scope_node(node) and _is_comprehension(entry):
             last.now = node
             last.comprehension_variables.update(entry.tb_frame.f_locals)
         else:
@@ -93,10 +95,10 @@ def _is_hook(source: Source, node: ast.AST, entry: types.TracebackType, program:
     last = program.running[-1] if program.running else None
     if source.cell or not last or not last.source.cell or not last.now:
         return False
-    function = syntax.scope_node(node)
-    called, _ = calls.callee_of(Site(last, last.now))
-    is_plain = isinstance(function, syntax.Function) and not isinstance(syntax.parent(function), ast.ClassDef)
-    is_named = is_direct and syntax.called_name(last.now) == getattr(function, "name", "")
+    function = nodes.scope_node(node)
+    called, _ = user_calls.callee_of(Site(last, last.now))
+    is_plain = isinstance(function, nodes.Function) and not isinstance(nodes.parent(function), ast.ClassDef)
+    is_named = is_direct and nodes.called_name(last.now) == getattr(function, "name", "")
     return is_plain and not is_named and (called is None or called.__code__ is not entry.tb_frame.f_code)
 
 
@@ -138,11 +140,11 @@ def _executing(entry: types.TracebackType, reader: type[executing.Source]) -> tu
 def _by_position(entry: types.TracebackType, statements: Iterable[ast.AST]) -> ast.AST | None:
     """`executing` names no node for the step of a loop, nor for a cell's line that has several statements."""
     loops = (each for each in statements if isinstance(each, ast.For))
-    return syntax.at_instruction(entry.tb_frame.f_code, entry.tb_lasti, statements) or next(loops, None)
+    return nodes.at_instruction(entry.tb_frame.f_code, entry.tb_lasti, statements) or next(loops, None)
 
 
 def _scope(program: Program, source: Source, node: ast.AST, frame: types.FrameType) -> Scope:
-    owner = syntax.scope_node(node)
+    owner = nodes.scope_node(node)
     in_comprehension = frame.f_code.co_name.endswith(("comp>", "<genexpr>"))
     if isinstance(owner, ast.Module):
         known = (each for each in program.cells if each.source is source)
@@ -157,17 +159,17 @@ def _scope(program: Program, source: Source, node: ast.AST, frame: types.FrameTy
 
 def _tie(call: Site, callee: Scope, between: list[LibraryFrame]) -> None:
     callee.caller = call
-    if not isinstance(call.node, ast.Call) or not isinstance(callee.function, syntax.Function):
+    if not isinstance(call.node, ast.Call) or not isinstance(callee.function, nodes.Function):
         return
     _witness(call, between)
-    function, instance = calls.callee_of(call)
+    function, instance = user_calls.callee_of(call)
     if function and function.__code__ is between[-1].entry.tb_frame.f_code:
-        callee.arguments = calls.match_arguments(call, callee.function, bound=instance is not MISSING)
-    elif len(between) == 1 and syntax.called_name(call.node) == callee.name:
-        callee.arguments = calls.match_arguments(call, callee.function, bound=callee.self_name is not None)
+        callee.arguments = user_calls.match_arguments(call, callee.function, bound=instance is not MISSING)
+    elif len(between) == 1 and nodes.called_name(call.node) == callee.name:
+        callee.arguments = user_calls.match_arguments(call, callee.function, bound=callee.self_name is not None)
     else:  # a library made the call: an argument is the caller's only if it is the very same object
         passed = [call.at(each) for each in (*call.node.args, *(each.value for each in call.node.keywords))]
-        for parameter in syntax.parameter_nodes(callee.function):
+        for parameter in nodes.parameter_nodes(callee.function):
             held = callee.variables.get(parameter.arg, MISSING)
             for site in passed if held is not MISSING else ():
                 if value_of(site).live is held:
@@ -179,21 +181,21 @@ def _witness(call: Site, deeper: list[LibraryFrame]) -> None:
     if not isinstance(node := call.node, ast.Call):
         return
     code, variables = deeper[0].entry.tb_frame.f_code, deeper[0].variables
-    if code.co_name == "_wrapped_call_impl" and objects.is_module(variables.get("self")):
+    if code.co_name == "_wrapped_call_impl" and modules.is_module(variables.get("self")):
         if (callee := value_of(call.at(node.func))).is_live and callee.kind != "holder":
             return  # as in `list(map(model, batches))`, compiled code called the module, with other arguments
         call.scope.witnesses[node.func] = variables["self"]
         positional, named = list(variables.get("args", ())), dict(variables.get("kwargs", {}))
-    elif deeper[0].module.startswith("torch.") and code.co_name == syntax.called_name(node):
+    elif deeper[0].module.startswith("torch.") and code.co_name == nodes.called_name(node):
         names = code.co_varnames[: code.co_argcount]
         positional, named = [variables.get(name, MISSING) for name in names], variables
-        if names[:1] == ("self",) and (receiver := syntax.receiver(node)):
+        if names[:1] == ("self",) and (receiver := nodes.receiver(node)):
             call.scope.witnesses[receiver] = positional.pop(0)
     else:
         return
-    pairs = [(syntax.argument(node, position, ""), each) for position, each in enumerate(positional)]
+    pairs = [(nodes.argument(node, position, ""), each) for position, each in enumerate(positional)]
     pairs += [(each.value, named.get(each.arg or "", MISSING)) for each in node.keywords]
     for argument, held in pairs:
-        if argument and not isinstance(argument, ast.Name) and (tensors.is_tensor(held) or passive.length(held)):
+        if argument and not isinstance(argument, ast.Name) and (tensors.is_tensor(held) or safe_read.length(held)):
             call.scope.witnesses[argument] = held
     call.scope.memo = {key: each for key, each in call.scope.memo.items() if not isinstance(key, ast.AST)}

@@ -7,15 +7,17 @@ import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from devdoctor.evidence import syntax, tensors, torch_api, trail
-from devdoctor.evidence.evaluate import value_of
-from devdoctor.evidence.failure import Failure
-from devdoctor.evidence.operations import Operand, operation_at, short_text
-from devdoctor.evidence.program import Program, Site
-from devdoctor.evidence.record import Call, Kind, Seen, Spot, Tally
-from devdoctor.evidence.source import parse
-from devdoctor.evidence.suspects import Suspect
-from devdoctor.evidence.values import Aspect, Value
+from devdoctor.evidence.failure.failure import Failure
+from devdoctor.evidence.failure.suspects import Suspect
+from devdoctor.evidence.flow import trail
+from devdoctor.evidence.infer.expressions import value_of
+from devdoctor.evidence.infer.operations import Operand, operation_at, short_text
+from devdoctor.evidence.live import tensors, torch_names
+from devdoctor.evidence.live.values import Aspect, Value
+from devdoctor.evidence.program.scopes import Program, Site
+from devdoctor.evidence.program.trace_record import Call, Kind, Seen, Spot, Tally
+from devdoctor.evidence.source import nodes
+from devdoctor.evidence.source.parsing import parse
 
 
 @dataclass(frozen=True)
@@ -32,9 +34,9 @@ def site_of(spot: Spot | None, program: Program) -> Site | None:
     if spot is None:
         return None
     for source, text in program.origins_of(spot.code, program.namespace if spot.is_in_cell else {}):
-        node = syntax.at_instruction(spot.code, spot.offset, [parse(text).tree])
+        node = nodes.at_instruction(spot.code, spot.offset, [parse(text).tree])
         if node is not None and (twin := source.counterpart(node)) is not None:
-            owner = syntax.scope_node(twin)
+            owner = nodes.scope_node(twin)
             cell = next((each for each in program.cells if each.node is owner), None)
             return Site(cell or program.scope_of(source, owner), twin)
     return None
@@ -56,9 +58,9 @@ def written(call: Call, site: Site) -> list[tuple[Site, Seen]]:
         return []
     roles: dict[int | str, ast.expr | None] = {}
     match node := site.node:
-        case ast.Call() if call.name in (syntax.called_name(node), operation_at(site).name):
+        case ast.Call() if call.name in (nodes.called_name(node), operation_at(site).name):
             plain = itertools.takewhile(lambda each: not isinstance(each, ast.Starred), node.args)
-            roles |= enumerate([*[syntax.receiver(node)] * call.is_method, *plain])
+            roles |= enumerate([*[nodes.receiver(node)] * call.is_method, *plain])
             roles |= {each.arg: each.value for each in node.keywords if each.arg}
         case ast.BinOp() if not call.name.startswith("__r"):
             roles = {0: node.left, 1: node.right}
@@ -67,7 +69,7 @@ def written(call: Call, site: Site) -> list[tuple[Site, Seen]]:
         case ast.AugAssign():
             roles = {0: node.target, 1: node.value}
         case ast.Subscript():
-            roles = {0: node.value, 1: node.slice, 2: getattr(syntax.parent(node), "value", None)}
+            roles = {0: node.value, 1: node.slice, 2: getattr(nodes.parent(node), "value", None)}
     pairs = []
     for seen in call.operands:
         expression = roles.get(seen.role)
@@ -127,14 +129,14 @@ def is_lost(suspect: Suspect) -> bool:
         return last.via.kind == "parameter" and origin.scope.name not in ("forward", "training_step")
     if not isinstance(origin.node, ast.Call):
         return isinstance(origin.node, ast.Name) and not last.keys
-    is_unseen = syntax.called_name(origin.node) in (
+    is_unseen = nodes.called_name(origin.node) in (
         "from_numpy",
         "next",
         "load",
         "get",
         "pop",
     )  # the tracer would learn no more
-    is_legacy = torch_api.legacy_type(value_of(origin.at(origin.node.func)).live) is not None
+    is_legacy = torch_names.legacy_type(value_of(origin.at(origin.node.func)).live) is not None
     return not (is_unseen or is_legacy or operation_at(origin).name or trail.decides(origin, suspect.aspect))
 
 
@@ -152,4 +154,4 @@ def _made(seen: Seen, aspect: Aspect, program: Program) -> Made | None:
 
 
 def _is_deciding(site: Site, aspect: Aspect) -> bool:
-    return trail.decides(site, aspect) or operation_at(site).name in torch_api.FACTORIES
+    return trail.decides(site, aspect) or operation_at(site).name in torch_names.FACTORIES

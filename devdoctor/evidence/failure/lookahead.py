@@ -6,10 +6,13 @@ import ast
 import itertools
 from collections.abc import Iterator
 
-from devdoctor.evidence import calls, evaluate, strays, syntax, tensors, torch_api
-from devdoctor.evidence.operations import Operation, operation_at
-from devdoctor.evidence.program import Program, Scope, Site
-from devdoctor.evidence.suspects import Suspect
+from devdoctor.evidence.failure import wrong_device
+from devdoctor.evidence.failure.suspects import Suspect
+from devdoctor.evidence.infer import expressions, user_calls
+from devdoctor.evidence.infer.operations import Operation, operation_at
+from devdoctor.evidence.live import tensors, torch_names
+from devdoctor.evidence.program.scopes import Program, Scope, Site
+from devdoctor.evidence.source import nodes
 
 MAX_OPERATIONS = 400
 _MAX_DEPTH = 3
@@ -31,10 +34,10 @@ def strays_ahead(known: list[Suspect], want: str, program: Program) -> list[Susp
     fresh, from_start = known, False
     for _ in range(_MAX_DEPTH):
         for each in fresh:
-            evaluate.assume_moved(each.site, each.value, want)
+            expressions.assume_moved(each.site, each.value, want)
             from_start |= each.value.kind == "holder"  # what ran well may not, once a module has moved
         meeting = (each for each in operations_ahead(program, from_start=from_start) if _meets(each, want))
-        ahead = [stray for each in meeting for stray in strays.among(each, want, [], list(each.operands))]
+        ahead = [stray for each in meeting for stray in wrong_device.among(each, want, [], list(each.operands))]
         found += ahead
         if not (fresh := [each for each in ahead if each.value.kind == "holder"]):
             break
@@ -42,14 +45,16 @@ def strays_ahead(known: list[Suspect], want: str, program: Program) -> list[Susp
 
 
 def _meets(operation: Operation, device: str) -> bool:
-    return not strays.mixes_devices(operation) and any(each.placement.device == device for each in operation.operands)
+    return not wrong_device.mixes_devices(operation) and any(
+        each.placement.device == device for each in operation.operands
+    )
 
 
 def mismatches_ahead(first: Suspect) -> list[Suspect]:
     """The other tensors of the same wrong dtype that go to a layer, a product or a loss."""
     found = []
     for operation in operations_ahead(first.program) if first.want in tensors.FLOATS else ():
-        is_strict = operation.name in torch_api.MATCH_DTYPES | torch_api.FLOAT_TARGET_LOSSES
+        is_strict = operation.name in torch_names.MATCH_DTYPES | torch_names.FLOAT_TARGET_LOSSES
         is_layer = any(each.placement.dtype == first.want for each in operation.holders)
         partners = [each for each in operation.operands if each.placement.dtype == first.want]
         if partners and (is_strict or (is_layer and first.have in tensors.FLOATS)):
@@ -59,14 +64,14 @@ def mismatches_ahead(first: Suspect) -> list[Suspect]:
 
 
 def _ahead(scope: Scope, depth: int, seen: set[Site], from_start: bool) -> Iterator[Site]:
-    first = scope.now and syntax.statement(scope.now)
+    first = scope.now and nodes.statement(scope.now)
     is_whole = first is None or from_start
     for site in scope.sites():
         if not isinstance(site.node, _OPERATIONS) or site in seen:
             continue
-        if is_whole or (first and syntax.start(site.node) >= syntax.start(first)):
+        if is_whole or (first and nodes.start(site.node) >= nodes.start(first)):
             seen.add(site)
-            inner = calls.enter(site) if isinstance(site.node, ast.Call) else None
+            inner = user_calls.enter(site) if isinstance(site.node, ast.Call) else None
             if inner is None:
                 yield site
             elif depth < _MAX_DEPTH and inner.now is None:

@@ -7,12 +7,16 @@ import dataclasses
 import itertools
 from collections.abc import Iterator
 
-from devdoctor.evidence import bindings, calls, sharing, syntax, tensors, torch_api, values
-from devdoctor.evidence.evaluate import bound_value, value_of
-from devdoctor.evidence.failure import Failure
-from devdoctor.evidence.operations import Operation, operation_at
-from devdoctor.evidence.program import Program, Site
-from devdoctor.evidence.suspects import Suspect
+from devdoctor.evidence.failure.failure import Failure
+from devdoctor.evidence.failure.suspects import Suspect
+from devdoctor.evidence.flow import aliasing
+from devdoctor.evidence.infer import user_calls
+from devdoctor.evidence.infer.expressions import bound_value, value_of
+from devdoctor.evidence.infer.operations import Operation, operation_at
+from devdoctor.evidence.live import tensors, torch_names, values
+from devdoctor.evidence.program import bindings
+from devdoctor.evidence.program.scopes import Program, Site
+from devdoctor.evidence.source import nodes
 
 _MAX_SITES = 200
 
@@ -20,12 +24,12 @@ _MAX_SITES = 200
 def behind(failure: Failure) -> list[Operation]:
     """The failing call if it is a loss or ends in one; for `backward()`, the losses that its tensor was made from."""
     operation = failure.operation
-    if operation.name in torch_api.LOSSES:
+    if operation.name in torch_names.LOSSES:
         return [operation]
     if failure.frame_in("torch.autograd"):
         found = (operation_at(each) for each in _sources(failure.site) if isinstance(each.node, ast.Call))
-        return [each for each in found if each.name in torch_api.LOSSES]
-    frame = failure.frame_in("torch.nn.functional", *torch_api.LOSSES)
+        return [each for each in found if each.name in torch_names.LOSSES]
+    frame = failure.frame_in("torch.nn.functional", *torch_names.LOSSES)
     target = frame and failure.operand_for(frame.variables.get("target"))
     if not frame or not target:
         return []
@@ -46,7 +50,7 @@ def feeds_backward(site: Site) -> bool:
 
 def _differentiated(program: Program) -> Iterator[Site]:
     for site in (each for scope in program.running for each in scope.sites()):
-        if syntax.called_name(site.node) == "backward" and not program.has_run(site):
+        if nodes.called_name(site.node) == "backward" and not program.has_run(site):
             yield from _sources(site, through_targets=False)
 
 
@@ -62,7 +66,7 @@ def wholeness(suspect: Suspect) -> tuple[bool | None, bool]:
     last = suspect.trail[-1]
     is_batch = last.via is not None and last.via.kind == "loop"
     column = bound_value(last.via).whole if last.via and is_batch else None
-    unchanged = list(itertools.takewhile(lambda hop: sharing.only_passes_on(hop.site), suspect.trail))
+    unchanged = list(itertools.takewhile(lambda hop: aliasing.only_passes_on(hop.site), suspect.trail))
     column = column if len(unchanged) == len(suspect.trail) else None
     copies = [value_of(hop.site).live for hop in unchanged if not hop.keys]
     readable = [each for each in (suspect.value.live, column) if tensors.is_readable(each)]
@@ -78,14 +82,14 @@ def _sources(start: Site, *, through_targets: bool = True) -> Iterator[Site]:
         site = pending.pop(0)
         yield site
         further = [site.at(each) for each in ast.iter_child_nodes(site.node) if isinstance(each, ast.expr)]
-        is_loss = isinstance(site.node, ast.Call) and operation_at(site).name in torch_api.LOSSES
+        is_loss = isinstance(site.node, ast.Call) and operation_at(site).name in torch_names.LOSSES
         if is_loss and not through_targets:
             further = further[:2]  # the callee and the predictions
         for binding in bindings.reaching(site, site.node.id) if isinstance(site.node, ast.Name) else ():
             further += [binding.value] if binding.value else []
             if binding.kind != "augmented":
                 break
-        if isinstance(site.node, ast.Call) and (scope := calls.enter(site)):
-            further += [Site(scope, each) for each in syntax.returned(scope.node)]
+        if isinstance(site.node, ast.Call) and (scope := user_calls.enter(site)):
+            further += [Site(scope, each) for each in nodes.returned(scope.node)]
         pending += [each for each in further if each not in seen]
         seen.update(further)

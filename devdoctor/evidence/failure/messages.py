@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import re
 
-from devdoctor.evidence import passive
+from devdoctor.evidence.live import safe_read
 
 STOPPED = "It was stopped before it reached the GPU."  # ends the error of the tracer's own
 _TYPE = r"(?:torch\.|c10::)?(?:cuda\.)?(?:Half|BFloat16|Float|Double|Long|Int|Short|Char|Byte|Bool|Complex\w+)"
@@ -65,7 +65,7 @@ _LONGEST = 20_000
 def message_of(error: BaseException) -> str:
     """The text among its arguments: `str(error)` may be the user's own method."""
     arguments = BaseException.__dict__["args"].__get__(error)
-    return " ".join(str.__getitem__(each, slice(_LONGEST)) for each in arguments if passive.is_a(each, str))
+    return " ".join(str.__getitem__(each, slice(_LONGEST)) for each in arguments if safe_read.is_a(each, str))
 
 
 @functools.lru_cache(maxsize=64)
@@ -86,7 +86,7 @@ def chain_of(error: BaseException) -> list[tuple[BaseException, ...]]:
         )
         is_repeated = bool(symptoms_in(message_of(last)))
         members = (
-            BaseExceptionGroup.__dict__["exceptions"].__get__(last) if passive.is_a(last, BaseExceptionGroup) else ()
+            BaseExceptionGroup.__dict__["exceptions"].__get__(last) if safe_read.is_a(last, BaseExceptionGroup) else ()
         )
         for deeper in (cause, context if is_repeated or not hidden else None, *members):
             if deeper is not None and id(deeper) not in seen and len(routes) < _MOST_ERRORS:

@@ -6,18 +6,15 @@ import ast
 import functools
 from dataclasses import dataclass
 
-from devdoctor.evidence import (
-    bindings,
-    syntax,
-    torch_api,
-    trail,
-    values,
-)
-from devdoctor.evidence.operations import Operand, short_text
-from devdoctor.evidence.program import Program, Site
-from devdoctor.evidence.trail import Hop
-from devdoctor.evidence.values import Aspect, Value
-from devdoctor.report import Placement
+from devdoctor.evidence.flow import trail
+from devdoctor.evidence.flow.trail import Hop
+from devdoctor.evidence.infer.operations import Operand, short_text
+from devdoctor.evidence.live import torch_names, values
+from devdoctor.evidence.live.values import Aspect, Value
+from devdoctor.evidence.program import bindings
+from devdoctor.evidence.program.scopes import Program, Site
+from devdoctor.evidence.source import nodes
+from devdoctor.findings import Placement
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +63,7 @@ class Suspect:
         for before, hop in zip([None, *self.trail], self.trail, strict=False):
             is_passed = hop.via is not None and hop.via.kind == "parameter"
             is_settled = (
-                name is not None and before is not None and not before.keys and syntax.is_reference(before.site.node)
+                name is not None and before is not None and not before.keys and nodes.is_reference(before.site.node)
             )
             if (
                 hop.is_target
@@ -75,9 +72,9 @@ class Suspect:
             ):
                 break
             node = hop.site.node
-            while syntax.called_name(node) in torch_api.CONVERSIONS and (receiver := syntax.receiver(node)):
+            while nodes.called_name(node) in torch_names.CONVERSIONS and (receiver := nodes.receiver(node)):
                 node = receiver
-            if syntax.is_reference(node) and not (name and hop.keys):
+            if nodes.is_reference(node) and not (name and hop.keys):
                 name = Operand(hop.site.at(node), self.value, 0, hop.keys).name
         nameable = (short_text(hop.site) for hop in self.trail if _is_nameable(hop.site.node))
         return name or next(nameable, f"({self.operand.name})")

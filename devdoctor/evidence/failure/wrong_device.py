@@ -4,33 +4,25 @@ from __future__ import annotations
 
 import ast
 
-from devdoctor.evidence import (
-    intent,
-    libraries,
-    moves,
-    objects,
-    passive,
-    syntax,
-    tensors,
-    torch_api,
-    trail,
-    values,
-)
-from devdoctor.evidence.evaluate import placement_of, value_of
-from devdoctor.evidence.failure import Failure
-from devdoctor.evidence.operations import Operand, Operation, operation_at
-from devdoctor.evidence.suspects import Suspect, is_loop_variable, named
-from devdoctor.evidence.walk import MAX_DEPTH, SAMPLE, Found
+from devdoctor.evidence.failure import meant_device
+from devdoctor.evidence.failure.failure import Failure
+from devdoctor.evidence.failure.suspects import Suspect, is_loop_variable, named
+from devdoctor.evidence.flow import module_moves, trail
+from devdoctor.evidence.infer.expressions import placement_of, value_of
+from devdoctor.evidence.infer.operations import Operand, Operation, operation_at
+from devdoctor.evidence.live import libraries, modules, safe_read, tensors, torch_names, values
+from devdoctor.evidence.live.walk import MAX_DEPTH, SAMPLE, Found
+from devdoctor.evidence.source import nodes
 
 
 def device_suspects(failure: Failure) -> list[Suspect]:
     operation, program = failure.operation, failure.program
     deeper = list(failure.innermost.operands) if failure.innermost is not operation else []
-    running = [each for each in failure.selves() if objects.is_module(each) or objects.is_distribution(each)]
+    running = [each for each in failure.selves() if modules.is_module(each) or modules.is_distribution(each)]
     inside = [*running, *(each.value.live for each in deeper if each.value.is_live)]
     implicated = [each for obj in inside if (each := named(obj, program))]
     known = [*operation.operands, *implicated, *deeper]
-    want = intent.meant_device(known, failure.site)
+    want = meant_device.meant_device(known, failure.site)
     if want is None:
         return []
     found = among(operation, want, implicated, known)
@@ -59,7 +51,7 @@ def among(operation: Operation, want: str, implicated: list[Operand], known: lis
 def _is_scalar(operand: Operand) -> bool:
     """Whether it is a CPU scalar, or a distribution of such, which mixes with any device."""
     value = operand.value
-    if objects.is_distribution(value.live):
+    if modules.is_distribution(value.live):
         return all(values.of(each).mixes_freely for each in values.weights(value.live))
     return value.placement.shape == () and value.device == "cpu"
 
@@ -79,14 +71,14 @@ def _widened(suspect: Suspect) -> list[Suspect]:
     holder = live if suspect.value.kind == "holder" else _holder_of(suspect)
     if holder is None:
         return [suspect]
-    if objects.is_module(holder):
-        for outer in moves.lineage_of(holder, program)[1:]:
+    if modules.is_module(holder):
+        for outer in module_moves.lineage_of(holder, program)[1:]:
             if placement_of(values.of(outer), program).device == suspect.want:
                 break
             holder = outer
-        left = [each.obj for each in objects.within(holder, SAMPLE) if is_left_behind(each, suspect.want)]
+        left = [each.obj for each in modules.within(holder, SAMPLE) if is_left_behind(each, suspect.want)]
         left += _fellows(holder, suspect)
-    elif objects.is_distribution(holder):
+    elif modules.is_distribution(holder):
         holder, left = _outermost_stray(holder, suspect), []
     else:
         return [suspect]
@@ -96,7 +88,7 @@ def _widened(suspect: Suspect) -> list[Suspect]:
 
 def is_left_behind(found: Found, want: str) -> bool:
     """A distribution on a module, which would stay where it is when the module moves."""
-    if not objects.is_distribution(found.obj) or not found.parent or objects.is_distribution(found.parent.obj):
+    if not modules.is_distribution(found.obj) or not found.parent or modules.is_distribution(found.parent.obj):
         return False
     held = [values.of(each) for each in values.weights(found.obj)]
     return any(each.device != want and not each.mixes_freely for each in held)
@@ -104,15 +96,15 @@ def is_left_behind(found: Found, want: str) -> bool:
 
 def _fellows(module: object, suspect: Suspect) -> list[object]:
     """The other modules of a list or dict that a loop is going through."""
-    root = syntax.root_name(suspect.site.node)
+    root = nodes.root_name(suspect.site.node)
     if root is None or not is_loop_variable(suspect.site, root.id):
         return []
     links = (link for each in suspect.program.inventories for link in each.links(module))
-    members = (each for link in links if link.parent for each in passive.values(link.parent.obj, SAMPLE))
+    members = (each for link in links if link.parent for each in safe_read.values(link.parent.obj, SAMPLE))
     return [
         each
         for each in members
-        if objects.is_module(each) and placement_of(values.of(each), suspect.program).device == suspect.have
+        if modules.is_module(each) and placement_of(values.of(each), suspect.program).device == suspect.have
     ]
 
 
@@ -120,7 +112,7 @@ def _outermost_stray(distribution: object, suspect: Suspect) -> object:
     program = suspect.program
     for _ in range(MAX_DEPTH):
         holders = (each.parent.obj for each in program.inventory.links(distribution) if each.parent)
-        outer = next(filter(objects.is_distribution, holders), None)
+        outer = next(filter(modules.is_distribution, holders), None)
         if outer is None or placement_of(values.of(outer), program).device == suspect.want:
             break
         distribution = outer
@@ -134,7 +126,7 @@ def _holder_of(suspect: Suspect) -> object:
     for hop in suspect.trail:
         if tensors.is_tensor(live := value_of(hop.site).live if hop is not suspect.trail[0] else suspect.value.live):
             for link in program.inventory.links(live):
-                if link.parent and (link.is_registered or objects.is_distribution(link.parent.obj)):
+                if link.parent and (link.is_registered or modules.is_distribution(link.parent.obj)):
                     candidates.append(link.parent.obj)
         owner = trail.owner_of(hop)
         if owner is not None and any(each is live for each in values.weights(owner)):
@@ -146,11 +138,11 @@ def _holder_of(suspect: Suspect) -> object:
         candidates += [libraries.unwrap(each.value.live) for each in producers if each.value.is_live]
     for each in candidates:
         is_stray = placement_of(values.of(each), program).device not in (None, suspect.want)
-        if is_stray and not (objects.is_module(each) and intent.is_on_cpu_by_choice(each, suspect.met_at)):
+        if is_stray and not (modules.is_module(each) and meant_device.is_on_cpu_by_choice(each, suspect.met_at)):
             return each
     return None
 
 
 def mixes_devices(operation: Operation) -> bool:
     """Whether the operation takes operands from any device."""
-    return not operation.name or operation.name in torch_api.MIX_DEVICES or operation.name.endswith("_like")
+    return not operation.name or operation.name in torch_names.MIX_DEVICES or operation.name.endswith("_like")

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from devdoctor.evidence import moves, objects, suspects, syntax, tensors, torch_api, trail, values
-from devdoctor.evidence.evaluate import placement_of, value_of
-from devdoctor.evidence.failure import Failure
-from devdoctor.evidence.operations import Operand, Operation
-from devdoctor.evidence.suspects import Suspect
+from devdoctor.evidence.failure import suspects
+from devdoctor.evidence.failure.failure import Failure
+from devdoctor.evidence.failure.suspects import Suspect
+from devdoctor.evidence.flow import module_moves, trail
+from devdoctor.evidence.infer.expressions import placement_of, value_of
+from devdoctor.evidence.infer.operations import Operand, Operation
+from devdoctor.evidence.live import modules, tensors, torch_names, values
+from devdoctor.evidence.source import nodes
 
 _MOST_LAYERS = 64
 
 
 def dtype_suspects(failure: Failure) -> list[Suspect]:
     operation, inner = failure.operation, failure.innermost
-    layer = next((each for each in reversed(failure.selves()) if objects.is_module(each)), None)
+    layer = next((each for each in reversed(failure.selves()) if modules.is_module(each)), None)
     weighted = [Operand(failure.site, values.of(layer), "self")] if layer is not None else operation.holders
     leader = next((each for each in weighted if each.placement.dtype), None) or _leader(inner) or _leader(operation)
     if leader is None or (want := leader.placement.dtype) is None:
@@ -40,9 +43,11 @@ def _odd_layers(layer: object, seen: set[str], failure: Failure, *, can_cast_inp
         return []
     want, have = next(iter(seen)), placement_of(values.of(layer), program).dtype
     layers = [
-        each for each in objects.submodules(moves.lineage_of(layer, program)[-1]) if len(objects.submodules(each)) == 1
+        each
+        for each in modules.submodules(module_moves.lineage_of(layer, program)[-1])
+        if len(modules.submodules(each)) == 1
     ]
-    dtypes = [values.usual_placement(objects.parameters(each)).dtype for each in layers]
+    dtypes = [values.usual_placement(modules.parameters(each)).dtype for each in layers]
     # Training in float16 is fragile, so a float32 head on a float16 backbone gets its input cast instead.
     if want not in dtypes or (want == "float16" and can_cast_input):
         return []
@@ -53,7 +58,7 @@ def _odd_layers(layer: object, seen: set[str], failure: Failure, *, can_cast_inp
 
 def _leader(operation: Operation) -> Operand | None:
     """The operand whose dtype the others should have."""
-    if operation.name == "setitem" or (operation.name.endswith("_") and operation.name in torch_api.MATCH_DTYPES):
+    if operation.name == "setitem" or (operation.name.endswith("_") and operation.name in torch_names.MATCH_DTYPES):
         return operation.operand("self")
     floating = [each for each in operation.tensors if each.placement.dtype in tensors.FLOATS]
     if operation.name.startswith(("scatter", "index_")):
@@ -67,13 +72,13 @@ def _precedence(operand: Operand) -> tuple[bool, ...]:
     scope, hops = operand.site.scope, trail.trace(operand.site, "dtype")
     held = filter(tensors.is_tensor, (value_of(hop.site).live for hop in hops))
     is_weight = any(tensors.read(each, "requires_grad") and tensors.read(each, "is_leaf") for each in held)
-    own = placement_of(values.of(scope.instance), scope.program).dtype if objects.is_module(scope.instance) else None
+    own = placement_of(values.of(scope.instance), scope.program).dtype if modules.is_module(scope.instance) else None
     origin = hops[-1].site
-    is_chosen = trail.decides(origin, "dtype") or syntax.keyword(origin.node, "dtype") is not None
+    is_chosen = trail.decides(origin, "dtype") or nodes.keyword(origin.node, "dtype") is not None
     return is_weight, operand.placement.dtype == own, is_chosen, operand.placement.dtype == tensors.default_dtype()
 
 
 def _is_index(operand: Operand, operation: Operation) -> bool:
     is_integral = operand.placement.dtype not in tensors.FLOATS
-    takes_indices = operation.name in torch_api.TAKE_INDICES and operand.role in ("index", 1)
+    takes_indices = operation.name in torch_names.TAKE_INDICES and operand.role in ("index", 1)
     return is_integral and (takes_indices or "mask" in str(operand.role))

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import ast
 
-from devdoctor.evidence import bindings, syntax, torch_api
-from devdoctor.evidence.bindings import Binding
-from devdoctor.evidence.evaluate import value_of
-from devdoctor.evidence.operations import operation_at
-from devdoctor.evidence.program import Site
-from devdoctor.evidence.trail import Hop
+from devdoctor.evidence.flow.trail import Hop
+from devdoctor.evidence.infer.expressions import value_of
+from devdoctor.evidence.infer.operations import operation_at
+from devdoctor.evidence.live import torch_names
+from devdoctor.evidence.program import bindings
+from devdoctor.evidence.program.bindings import Binding
+from devdoctor.evidence.program.scopes import Site
+from devdoctor.evidence.source import nodes
 
 _SHARE_AN_ARRAY = ("from_numpy", "as_tensor")
 
@@ -17,7 +19,7 @@ _SHARE_AN_ARRAY = ("from_numpy", "as_tensor")
 def is_write(use: Site) -> bool:
     """`x += 1`, `x[i] = 0`, `x.add_(y)`."""
     node = use.node
-    while isinstance(above := syntax.parent(node), ast.Subscript | ast.Attribute) and above.value is node:
+    while isinstance(above := nodes.parent(node), ast.Subscript | ast.Attribute) and above.value is node:
         if isinstance(above.ctx, ast.Store):
             return True
         name = getattr(above, "attr", "")
@@ -31,8 +33,8 @@ def is_written(trail: list[Hop]) -> bool:
     """Whether any variable on the trail, or the array whose memory it shares, is written in place."""
     variables: list[Binding | None] = [hop.via for hop in trail]
     origin = trail[-1].site
-    array = syntax.argument(origin.node, 0, "data") if syntax.called_name(origin.node) in _SHARE_AN_ARRAY else None
-    if array and (root := syntax.root_name(array)):
+    array = nodes.argument(origin.node, 0, "data") if nodes.called_name(origin.node) in _SHARE_AN_ARRAY else None
+    if array and (root := nodes.root_name(array)):
         variables.append(bindings.binding_of(origin.at(root)))
     named = (each for each in variables if each and not isinstance(each.target.node, ast.Attribute))
     return is_write(trail[0].site) or any(is_write(use) for each in named for use in bindings.uses(each))
@@ -41,7 +43,7 @@ def is_written(trail: list[Hop]) -> bool:
 def is_fresh(site: Site) -> bool:
     """Whether the expression makes a tensor of its own, which nothing else can be looking at."""
     if isinstance(site.node, ast.Call):
-        is_legacy = torch_api.legacy_type(value_of(site.at(site.node.func)).live) is not None
+        is_legacy = torch_names.legacy_type(value_of(site.at(site.node.func)).live) is not None
         # A call that is none of torch's, such as `table.get(key)`, may return a tensor that is kept elsewhere.
         return is_legacy or (not only_passes_on(site) and operation_at(site).name not in ("", *_SHARE_AN_ARRAY))
     return isinstance(site.node, ast.BinOp | ast.UnaryOp | ast.Compare)
@@ -52,5 +54,5 @@ def only_passes_on(site: Site) -> bool:
     if isinstance(site.node, ast.Subscript):
         return not isinstance(site.node.slice, ast.Tuple)  # some rows are like the rest; a column is not
     if isinstance(site.node, ast.Call):
-        return syntax.called_name(site.node) in torch_api.REARRANGEMENTS | torch_api.CONVERSIONS
+        return nodes.called_name(site.node) in torch_names.REARRANGEMENTS | torch_names.CONVERSIONS
     return not isinstance(site.node, ast.BinOp | ast.UnaryOp | ast.Compare | ast.AugAssign)

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import ast
 
-from devdoctor.evidence import bindings, calls, libraries, objects, passive, syntax, torch_api
-from devdoctor.evidence.evaluate import value_of
-from devdoctor.evidence.program import Program, Scope, Site
-from devdoctor.evidence.results import converted
-from devdoctor.evidence.trail import decides
-from devdoctor.evidence.values import Aspect
-from devdoctor.evidence.walk import MAX_DEPTH
-from devdoctor.report import Placement
+from devdoctor.evidence.flow.trail import decides
+from devdoctor.evidence.infer import user_calls
+from devdoctor.evidence.infer.call_results import converted
+from devdoctor.evidence.infer.expressions import value_of
+from devdoctor.evidence.live import libraries, modules, safe_read, torch_names
+from devdoctor.evidence.live.values import Aspect
+from devdoctor.evidence.live.walk import MAX_DEPTH
+from devdoctor.evidence.program import bindings
+from devdoctor.evidence.program.scopes import Program, Scope, Site
+from devdoctor.evidence.source import nodes
+from devdoctor.findings import Placement
 
 
 def moves_of(module: object, aspect: Aspect, program: Program) -> list[Site]:
@@ -19,8 +22,8 @@ def moves_of(module: object, aspect: Aspect, program: Program) -> list[Site]:
     family = {id(each) for each in lineage_of(module, program)}
     return [
         call
-        for written in program.calls(*torch_api.CONVERSIONS)
-        for call in calls.as_called(written)
+        for written in program.calls(*torch_names.CONVERSIONS)
+        for call in user_calls.as_called(written)
         if decides(call, aspect) and program.may_have_run(call) and id(_moved(call)) in family
     ]
 
@@ -50,17 +53,17 @@ def owner_of(tensor: object, program: Program) -> object:
 
 def places_own_layers(constructor: Scope) -> bool:
     """Whether an `__init__` moves its layers one by one, in which case nobody may move the module as a whole."""
-    moved = (syntax.receiver(each.node) for each in constructor.sites() if decides(each, "device"))
+    moved = (nodes.receiver(each.node) for each in constructor.sites() if decides(each, "device"))
     return any(each and getattr(each, "id", None) != constructor.self_name for each in moved)
 
 
 def carries_tensors_across(module: object) -> bool:
     """Whether the user's methods of this module move tensors themselves, so that it may be split on purpose."""
-    own = (each for each in passive.lineage(type(module)) if libraries.is_user_package(libraries.package_of(each)))
+    own = (each for each in safe_read.lineage(type(module)) if libraries.is_user_package(libraries.package_of(each)))
     functions = (
-        calls.undecorated(member)
+        user_calls.undecorated(member)
         for cls in own
-        for name, member in passive.class_fields(cls).items()
+        for name, member in safe_read.class_fields(cls).items()
         if name != "__init__"
     )
     return any(not {"to", "cuda", "cpu"}.isdisjoint(each.__code__.co_names) for each in functions if each)
@@ -68,19 +71,21 @@ def carries_tensors_across(module: object) -> bool:
 
 def trains(block: Site) -> bool:
     """Whether a piece of code computes gradients or steps on them."""
-    return any(syntax.called_name(each.node) in ("backward", "grad", "step", "fit") for each in calls.made_under(block))
+    return any(
+        nodes.called_name(each.node) in ("backward", "grad", "step", "fit") for each in user_calls.made_under(block)
+    )
 
 
 def _moved(call: Site) -> object:
     """The live module of `model.to(...)`, or of `model = Net().to(...)`."""
-    live = value_of(call.at(syntax.receiver(call.node) or call.node)).live
-    if objects.is_module(live):
+    live = value_of(call.at(nodes.receiver(call.node) or call.node)).live
+    if modules.is_module(live):
         return libraries.unwrap(live)
     node: ast.AST = call.node
-    while (outer := syntax.method_call(node)) is not None:
+    while (outer := nodes.method_call(node)) is not None:
         node = outer
-    assignment = syntax.parent(node)
-    if not isinstance(assignment, ast.Assign) or not syntax.is_reference(target := assignment.targets[0]):
+    assignment = nodes.parent(node)
+    if not isinstance(assignment, ast.Assign) or not nodes.is_reference(target := assignment.targets[0]):
         return None
     if isinstance(target, ast.Name) and call.scope.function is None:
         is_stale = not any(each.target.node is target for each in _moved_on(call, target.id))

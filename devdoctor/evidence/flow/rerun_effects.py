@@ -5,14 +5,17 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from devdoctor.evidence import bindings, calls, objects, passive, syntax, torch_api
-from devdoctor.evidence.evaluate import value_of
-from devdoctor.evidence.program import Program, Scope, Site
-from devdoctor.report import Span
+from devdoctor.evidence.infer import user_calls
+from devdoctor.evidence.infer.expressions import value_of
+from devdoctor.evidence.live import modules, safe_read, torch_names
+from devdoctor.evidence.program import bindings
+from devdoctor.evidence.program.scopes import Program, Scope, Site
+from devdoctor.evidence.source import nodes
+from devdoctor.findings import Span
 
 _GROWS = frozenset({"append", "extend", "insert", "pop", "popleft", "remove", "add", "push", "put", "write", "update"})
 _TRAINS = frozenset({"step", "fit", "partial_fit"})
-_IDEMPOTENT = torch_api.CONVERSIONS | {"eval", "train", "detach", "clone", "contiguous", "reshape", "view", "astype"}
+_IDEMPOTENT = torch_names.CONVERSIONS | {"eval", "train", "detach", "clone", "contiguous", "reshape", "view", "astype"}
 _SETTING = frozenset({"requires_grad_", "zero_", "fill_", "copy_", "detach_", "clip_grad_norm_", "clip_grad_value_"})
 _MAX_DEPTH = 3
 
@@ -39,7 +42,7 @@ def _effects(scope: Scope, cell: Scope, depth: int) -> Iterator[tuple[Site, str]
             if (
                 is_running
                 and _may_have_run(site)
-                and (earlier := calls.open_function(scope.program, *calls.callee_of(site), site))
+                and (earlier := user_calls.open_function(scope.program, *user_calls.callee_of(site), site))
             ):
                 yield from _effects(earlier, cell, depth + 1)
 
@@ -51,56 +54,56 @@ def _stream(site: Site) -> Site | None:
         node.iter
         if isinstance(node, ast.For | ast.comprehension)
         else node
-        if syntax.called_name(node) == "next"
+        if nodes.called_name(node) == "next"
         else None
     )
-    names = (site.at(each) for each in ast.walk(taken) if syntax.is_reference(each)) if taken else ()
+    names = (site.at(each) for each in ast.walk(taken) if nodes.is_reference(each)) if taken else ()
     return next(
         (
             each
             for each in names
-            if passive.class_attribute(type(value_of(each).live), "__next__") is not passive.MISSING
+            if safe_read.class_attribute(type(value_of(each).live), "__next__") is not safe_read.MISSING
         ),
         None,
     )
 
 
 def _has_begun(site: Site) -> bool:
-    return site.scope.now is None or syntax.start(syntax.statement(site.node)) <= syntax.start(site.scope.now)
+    return site.scope.now is None or nodes.start(nodes.statement(site.node)) <= nodes.start(site.scope.now)
 
 
 def _entered(site: Site) -> Scope | None:
     running = (each for each in site.scope.program.running if each.caller == site)
-    return next(running, None) or (calls.enter(site) if isinstance(site.node, ast.Call) else None)
+    return next(running, None) or (user_calls.enter(site) if isinstance(site.node, ast.Call) else None)
 
 
 def _may_have_run(site: Site) -> bool:
     now = site.scope.now
-    if now is None or syntax.end(site.node) <= syntax.start(now):
+    if now is None or nodes.end(site.node) <= nodes.start(now):
         return True
-    shared = [loop for loop in syntax.loops_around(now) if syntax.contains(loop, site.node)]
+    shared = [loop for loop in nodes.loops_around(now) if nodes.contains(loop, site.node)]
     return any(not _is_first_round(site.at(loop), now) for loop in shared)
 
 
 def _is_first_round(loop: Site, now: ast.AST) -> bool:
     """A count tells; without one, a mistake that nothing guards is taken to have failed at once."""
-    if isinstance(node := loop.node, ast.For) and syntax.called_name(node.iter) in ("range", "enumerate"):
-        is_range = syntax.called_name(node.iter) == "range"
+    if isinstance(node := loop.node, ast.For) and nodes.called_name(node.iter) in ("range", "enumerate"):
+        is_range = nodes.called_name(node.iter) == "range"
         counter = node.target if is_range else next(ast.iter_child_nodes(node.target), node.target)
         given = getattr(node.iter, "args", [])
-        first = (given[0] if len(given) > 1 else None) if is_range else syntax.argument(node.iter, 1, "start")
+        first = (given[0] if len(given) > 1 else None) if is_range else nodes.argument(node.iter, 1, "start")
         count = value_of(loop.at(now).imagine(ast.unparse(counter))).live
         begin = value_of(loop.at(first)).live if first else 0
         if type(count) is int and type(begin) is int:
             return count == begin
-    guards = (each for each in syntax.enclosing(now) if isinstance(each, ast.If | ast.IfExp))
-    return not any(syntax.contains(loop.node, each) for each in guards)
+    guards = (each for each in nodes.enclosing(now) if isinstance(each, ast.If | ast.IfExp))
+    return not any(nodes.contains(loop.node, each) for each in guards)
 
 
 def _effect(site: Site, cell: Scope) -> str | None:
-    node, name, receiver = site.node, syntax.called_name(site.node) or "", syntax.receiver(site.node)
+    node, name, receiver = site.node, nodes.called_name(site.node) or "", nodes.receiver(site.node)
     if receiver and (name in _TRAINS or (name == "train" and value_of(site.at(receiver)).kind != "holder")):
-        if calls.enter(site):
+        if user_calls.enter(site):
             return None
         return "would train further" if _outlives(site.at(receiver), cell) else "its training would be discarded"
     if receiver and (name in _GROWS or (name.endswith("_") and not name.endswith("__") and name not in _SETTING)):
@@ -119,7 +122,7 @@ def _feeds_itself(target: Site, value: ast.expr, cell: Scope) -> bool:
     text = ast.unparse(target.node)
     for read in ast.walk(value):
         if type(read) is type(target.node) and ast.unparse(read) == text:
-            while (call := syntax.method_call(read)) and syntax.called_name(call) in _IDEMPOTENT:
+            while (call := nodes.method_call(read)) and nodes.called_name(call) in _IDEMPOTENT:
                 read = call
             is_whole = read is value or (isinstance(value, ast.Tuple) and read in value.elts)
             if not is_whole and _outlives(target.at(read), cell):
@@ -129,19 +132,19 @@ def _feeds_itself(target: Site, value: ast.expr, cell: Scope) -> bool:
 
 def _outlives(site: Site, cell: Scope) -> bool:
     """Whether the variable comes from before this cell, so that a re-run would not make it afresh."""
-    root = syntax.root_name(site.node)
+    root = nodes.root_name(site.node)
     if root is None:
         return False
     for binding in bindings.reaching(site.at(root), root.id):
         home = binding.target.scope
         if binding.kind == "parameter":
-            return _outlives(binding.value, cell) if binding.value else objects.is_module(home.instance)
+            return _outlives(binding.value, cell) if binding.value else modules.is_module(home.instance)
         if home.function is None and home is not cell:
             return True
         reads_itself = binding.value and any(
             getattr(each, "id", None) == root.id for each in ast.walk(binding.value.node)
         )
-        if binding.kind == "loop" and binding.value and syntax.called_name(binding.value.node) == "parameters":
+        if binding.kind == "loop" and binding.value and nodes.called_name(binding.value.node) == "parameters":
             return _outlives(binding.value, cell)
         if binding.kind != "augmented" and not reads_itself:
             return False

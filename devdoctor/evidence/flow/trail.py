@@ -6,14 +6,17 @@ import ast
 import functools
 from dataclasses import dataclass
 
-from devdoctor.evidence import bindings, calls, libraries, objects, passive, syntax, torch_api
-from devdoctor.evidence.bindings import Binding
-from devdoctor.evidence.evaluate import bound_value, placement_of, value_of
-from devdoctor.evidence.operations import operation_at
-from devdoctor.evidence.program import Scope, Site
-from devdoctor.evidence.results import converted, record_arguments
-from devdoctor.evidence.values import ANY, UNKNOWN, Aspect, Value
-from devdoctor.report import Placement
+from devdoctor.evidence.infer import user_calls
+from devdoctor.evidence.infer.call_results import converted, record_arguments
+from devdoctor.evidence.infer.expressions import bound_value, placement_of, value_of
+from devdoctor.evidence.infer.operations import operation_at
+from devdoctor.evidence.live import libraries, modules, safe_read, torch_names
+from devdoctor.evidence.live.values import ANY, UNKNOWN, Aspect, Value
+from devdoctor.evidence.program import bindings
+from devdoctor.evidence.program.bindings import Binding
+from devdoctor.evidence.program.scopes import Scope, Site
+from devdoctor.evidence.source import nodes
+from devdoctor.findings import Placement
 
 MAX_HOPS = 60
 _UNSET = Placement("unset", "unset")
@@ -54,7 +57,7 @@ def trace(site: Site, aspect: Aspect, keys: tuple[object, ...] = ()) -> list[Hop
 
 def decides(call: Site, aspect: Aspect) -> bool:
     """Whether this is a conversion that sets that aspect."""
-    is_conversion = syntax.called_name(call.node) in torch_api.CONVERSIONS and syntax.receiver(call.node)
+    is_conversion = nodes.called_name(call.node) in torch_names.CONVERSIONS and nodes.receiver(call.node)
     return bool(is_conversion) and getattr(converted(call, _UNSET), aspect) != "unset"
 
 
@@ -68,11 +71,11 @@ def attribute_binding(site: Site) -> Binding | None:
         return None
     owner_site, name = site.at(site.node.value), site.node.attr
     owner, program = libraries.unwrap(value_of(owner_site).live), site.scope.program
-    if owner is passive.MISSING or type(owner) is type(ast):
+    if owner is safe_read.MISSING or type(owner) is type(ast):
         return None
     for scope in (*reversed(program.running), *reversed(program.cells_with(name))):
         for store in reversed(_stores(scope, name, owner)):
-            if program.has_run(store) and not syntax.contains(syntax.statement(store.node) or store.node, site.node):
+            if program.has_run(store) and not nodes.contains(nodes.statement(store.node) or store.node, site.node):
                 return bindings.binding_at(store)
     for scope in _methods(owner, owner_site):
         for store in _stores(scope, name, owner):
@@ -85,7 +88,7 @@ def creation(site: Site) -> Site | None:
     """The call that made the object, past any moves."""
     for _ in range(8):
         site = trace(site, "device")[-1].site
-        if not decides(site, "device") or (receiver := syntax.receiver(site.node)) is None:
+        if not decides(site, "device") or (receiver := nodes.receiver(site.node)) is None:
             break
         site = site.at(receiver)
     return site if isinstance(site.node, ast.Call) else None
@@ -98,19 +101,19 @@ def _stores(scope: Scope, name: str, owner: object) -> list[Site]:
         if isinstance(node := site.node, ast.Attribute)
         and node.attr == name
         and isinstance(node.ctx, ast.Store)
-        and not isinstance(syntax.parent(node), ast.AugAssign)
+        and not isinstance(nodes.parent(node), ast.AugAssign)
         and value_of(site.at(node.value)).live is owner
     ]
 
 
 def _methods(owner: object, owner_site: Site) -> list[Scope]:
     program, scopes = owner_site.scope.program, []
-    for cls in passive.lineage(type(owner)):
+    for cls in safe_read.lineage(type(owner)):
         if libraries.is_user_package(libraries.package_of(cls)):
-            for name, member in sorted(passive.class_fields(cls).items(), key=lambda each: each[0] != "__init__"):
+            for name, member in sorted(safe_read.class_fields(cls).items(), key=lambda each: each[0] != "__init__"):
                 call = creation(owner_site) if name == "__init__" else None
-                is_own = call is not None and calls.callee_of(call)[0] is calls.undecorated(member)
-                scopes.append(calls.open_function(program, member, owner, call if is_own else None))
+                is_own = call is not None and user_calls.callee_of(call)[0] is user_calls.undecorated(member)
+                scopes.append(user_calls.open_function(program, member, owner, call if is_own else None))
     return list(filter(None, scopes))
 
 
@@ -121,7 +124,7 @@ def _back(hop: Hop, aspect: Aspect) -> Hop | None:
             return _through(_effective_binding(site, node.id, aspect), keys)
         case ast.Attribute():
             base = value_of(site.at(node.value))
-            if base.is_tensor or (base is UNKNOWN and node.attr in torch_api.SAME_TENSOR):
+            if base.is_tensor or (base is UNKNOWN and node.attr in torch_names.SAME_TENSOR):
                 return Hop(site.at(node.value))
             if binding := attribute_binding(site):
                 return _through(binding, keys)
@@ -172,11 +175,11 @@ def _through(binding: Binding | None, keys: tuple[object, ...]) -> Hop | None:
 
 def _into_call(hop: Hop, aspect: Aspect) -> Hop | None:
     site = hop.site
-    name, receiver = syntax.called_name(site.node), syntax.receiver(site.node)
-    if (scope := calls.enter(site)) and scope.name not in ("__init__", "forward") and not _is_modules_own(scope):
-        results = syntax.returned(scope.node)
+    name, receiver = nodes.called_name(site.node), nodes.receiver(site.node)
+    if (scope := user_calls.enter(site)) and scope.name not in ("__init__", "forward") and not _is_modules_own(scope):
+        results = nodes.returned(scope.node)
         return Hop(Site(scope, results[0]), hop.keys, returned_to=site) if len(results) == 1 else None
-    if receiver and (name in torch_api.CONVERSIONS or name in _SAME_HOLDER):
+    if receiver and (name in torch_names.CONVERSIONS or name in _SAME_HOLDER):
         return None if decides(site, aspect) else Hop(site.at(receiver), hop.keys)
     if hop.keys and isinstance(site.node, ast.Call):
         field = record_arguments(site, value_of(site.at(site.node.func)).live).get(hop.keys[0])
@@ -185,22 +188,22 @@ def _into_call(hop: Hop, aspect: Aspect) -> Hop | None:
 
 
 def _is_modules_own(method: Scope) -> bool:
-    return objects.is_module(method.instance) and method.name in torch_api.CONVERSIONS | _SAME_HOLDER
+    return modules.is_module(method.instance) and method.name in torch_names.CONVERSIONS | _SAME_HOLDER
 
 
 def _only_tensor(site: Site, aspect: Aspect) -> Hop | None:
     """An operation on a single tensor passes its placement on."""
     operation, program = operation_at(site), site.scope.program
-    if not operation.name or operation.holders or operation.name in torch_api.FACTORIES:
+    if not operation.name or operation.holders or operation.name in torch_names.FACTORIES:
         return None
     if value_of(site).kind not in ("tensor", "unknown"):
         return None
-    if syntax.keyword(site.node, aspect) or operation.name.endswith("_like") or operation.name.startswith("new"):
+    if nodes.keyword(site.node, aspect) or operation.name.endswith("_like") or operation.name.startswith("new"):
         return None
     sources = [each.site for each in operation.tensors if not each.keys and not each.value.mixes_freely]
-    if operation.name in torch_api.LIKE_ANOTHER and (receiver := syntax.receiver(site.node)):
+    if operation.name in torch_names.LIKE_ANOTHER and (receiver := nodes.receiver(site.node)):
         return Hop(site.at(receiver))
-    if not operation.tensors and (receiver := syntax.receiver(site.node)):
+    if not operation.tensors and (receiver := nodes.receiver(site.node)):
         sources = [each for each in operation.unknown if each.node is receiver]
     if len(sources) != 1 or len(operation.tensors) > 1:
         return None
@@ -212,4 +215,4 @@ def owner_of(hop: Hop) -> object:
     """For a hop that reads `owner.name` from a module: that module."""
     node = hop.site.node
     owner = libraries.unwrap(value_of(hop.site.at(node.value)).live) if isinstance(node, ast.Attribute) else None
-    return owner if objects.is_module(owner) else None
+    return owner if modules.is_module(owner) else None

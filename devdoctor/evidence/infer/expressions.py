@@ -8,12 +8,15 @@ import dataclasses
 import functools
 from typing import Any
 
-from devdoctor.evidence import bindings, libraries, objects, passive, promotion, syntax, torch_api, values
-from devdoctor.evidence.bindings import Binding
-from devdoctor.evidence.passive import MISSING
-from devdoctor.evidence.program import Program, Site
-from devdoctor.evidence.values import ANY, UNKNOWN, Value
-from devdoctor.report import Placement
+from devdoctor.evidence.infer import promotion
+from devdoctor.evidence.live import libraries, modules, safe_read, torch_names, values
+from devdoctor.evidence.live.safe_read import MISSING
+from devdoctor.evidence.live.values import ANY, UNKNOWN, Value
+from devdoctor.evidence.program import bindings
+from devdoctor.evidence.program.bindings import Binding
+from devdoctor.evidence.program.scopes import Program, Site
+from devdoctor.evidence.source import nodes
+from devdoctor.findings import Placement
 
 MAX_NESTING = 60  # of one inference; well inside Python's recursion limit
 
@@ -54,7 +57,7 @@ def assume_moved(site: Site, value: Value, device: str) -> None:
     assumed[site] = device
     if value.kind == "holder" and value.is_live:
         assumed.update(dict.fromkeys(map(id, values.weights(value.live)), device))
-        assumed.update(dict.fromkeys(map(id, objects.submodules(value.live)), device))
+        assumed.update(dict.fromkeys(map(id, modules.submodules(value.live)), device))
     for scope in program.scopes:
         scope.memo = {key: each for key, each in scope.memo.items() if not isinstance(each, Value)}
 
@@ -73,7 +76,7 @@ def bound_value(binding: Binding) -> Value:
         return UNKNOWN
     value = value_of(binding.value)
     if binding.kind == "loop":
-        from devdoctor.evidence.iteration import element_of
+        from devdoctor.evidence.infer.iteration import element_of
 
         value = element_of(value, binding.value)
     elif binding.kind == "augmented":
@@ -93,7 +96,7 @@ def _infer(site: Site) -> Value:
         case ast.Subscript():
             return _subscript(site, node)
         case ast.Call():
-            from devdoctor.evidence.results import result_of
+            from devdoctor.evidence.infer.call_results import result_of
 
             return result_of(site, node)
         case ast.BinOp():
@@ -156,7 +159,7 @@ def _has_moved(binding: Binding, inferred: Value) -> bool:
 def _live_variable(binding: Binding, name: str) -> Any:
     home = binding.target.scope
     if isinstance(binding.holder, ast.comprehension):
-        running = home.now is not None and syntax.contains(syntax.parent(binding.holder) or home.node, home.now)
+        running = home.now is not None and nodes.contains(nodes.parent(binding.holder) or home.node, home.now)
         return home.comprehension_variables.get(name, MISSING) if running else MISSING
     if home.function is not None and home.now is None:
         return home.variables.get(name, MISSING) if binding.kind == "parameter" else MISSING
@@ -168,19 +171,19 @@ def _attribute(base: Value, name: str, program: Program) -> Value:
     if base.is_tensor or base.kind == "array":
         if name in ("device", "dtype"):
             return Value("device" if name == "device" else "dtype", base.placement)
-        if name in torch_api.SAME_TENSOR:
+        if name in torch_names.SAME_TENSOR:
             return Value(base.kind, Placement(base.device, base.dtype))
-        return values.NUMBER if name in torch_api.METADATA else UNKNOWN
+        return values.NUMBER if name in torch_names.METADATA else UNKNOWN
     if not base.is_live:
         return base.parts.get(name, UNKNOWN)
-    found = passive.attribute(base.live, name)
+    found = safe_read.attribute(base.live, name)
     if found is MISSING and base.kind == "holder":
-        found = passive.attribute(libraries.unwrap(base.live), name)
+        found = safe_read.attribute(libraries.unwrap(base.live), name)
     if found is MISSING and name == "device":
-        if base.kind == "holder" and passive.class_attribute(type(base.live), name) is not MISSING:
+        if base.kind == "holder" and safe_read.class_attribute(type(base.live), name) is not MISSING:
             return Value("device", placement_of(base, program))
         if libraries.is_accelerator_object(base.live):
-            found = passive.attribute(passive.attribute(base.live, "state"), name)
+            found = safe_read.attribute(safe_read.attribute(base.live, "state"), name)
     if found is MISSING and name == "values" and libraries.descends_from(base.live, "pandas"):
         return Value("array", Placement("cpu"))
     return values.of(found)
@@ -199,7 +202,7 @@ def _subscript(site: Site, node: ast.Subscript) -> Value:
             return base.part(index.live)
     elif base.kind in ("container", "holder"):
         return base.part(ANY)
-    from devdoctor.evidence.iteration import sample_of
+    from devdoctor.evidence.infer.iteration import sample_of
 
     return sample_of(base, site)
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass, field
 
-from devdoctor.evidence import syntax, torch_api
-from devdoctor.evidence.evaluate import placement_of, value_of
-from devdoctor.evidence.program import Site
-from devdoctor.evidence.values import UNKNOWN, Value
-from devdoctor.report import Placement
+from devdoctor.evidence.infer.expressions import placement_of, value_of
+from devdoctor.evidence.live import torch_names
+from devdoctor.evidence.live.values import UNKNOWN, Value
+from devdoctor.evidence.program.scopes import Site
+from devdoctor.evidence.source import nodes
+from devdoctor.findings import Placement
 
 _LONGEST_NAME = 60
 
@@ -86,7 +87,7 @@ def _parts(site: Site) -> tuple[str, list[tuple[int | str, ast.expr]]]:
             return _operator_name(node.op), [(0, node.operand)]
         case ast.Subscript():
             parts: list[tuple[int | str, ast.expr]] = [("self", node.value), ("index", node.slice)]
-            if isinstance(assignment := syntax.parent(node), ast.Assign) and isinstance(node.ctx, ast.Store):
+            if isinstance(assignment := nodes.parent(node), ast.Assign) and isinstance(node.ctx, ast.Store):
                 return "setitem", [*parts, ("value", assignment.value)]
             return "getitem", parts
         case ast.For():
@@ -104,14 +105,14 @@ def _call_parts(site: Site, call: ast.Call) -> tuple[str, list[tuple[int | str, 
         *enumerate(call.args),
         *((k.arg or "**", k.value) for k in call.keywords),
     ]
-    callee, receiver = value_of(site.at(call.func)), syntax.receiver(call)
+    callee, receiver = value_of(site.at(call.func)), nodes.receiver(call)
     if callee.kind == "holder":
-        return torch_api.layer_name(callee.live) if callee.is_live else "Module", [("self", call.func), *parts]
+        return torch_names.layer_name(callee.live) if callee.is_live else "Module", [("self", call.func), *parts]
     owner = value_of(site.at(receiver)) if receiver else UNKNOWN
-    name = syntax.called_name(call) or ""
-    if receiver and (owner.kind in ("tensor", "holder") or (owner is UNKNOWN and torch_api.is_method(name))):
+    name = nodes.called_name(call) or ""
+    if receiver and (owner.kind in ("tensor", "holder") or (owner is UNKNOWN and torch_names.is_method(name))):
         return name, [("self", receiver), *parts]
-    return torch_api.name_of(callee.live) or "", parts
+    return torch_names.name_of(callee.live) or "", parts
 
 
 def _operands(site: Site, role: int | str) -> list[Operand]:

@@ -6,9 +6,9 @@ import functools
 
 import torch
 
-from devdoctor.evidence import tensors, values
-from devdoctor.evidence.values import UNKNOWN, Value
-from devdoctor.report import Placement
+from devdoctor.evidence.live import tensors, values
+from devdoctor.evidence.live.values import UNKNOWN, Value
+from devdoctor.findings import Placement
 
 
 def combine(operands: list[Value], *, divides: bool = False) -> Value:

@@ -6,10 +6,11 @@ import ast
 import types
 from typing import Any
 
-from devdoctor.evidence import libraries, objects, passive, syntax
-from devdoctor.evidence.evaluate import value_of
-from devdoctor.evidence.passive import MISSING
-from devdoctor.evidence.program import Program, Scope, Site
+from devdoctor.evidence.infer.expressions import value_of
+from devdoctor.evidence.live import libraries, modules, safe_read
+from devdoctor.evidence.live.safe_read import MISSING
+from devdoctor.evidence.program.scopes import Program, Scope, Site
+from devdoctor.evidence.source import nodes
 
 MAX_DEPTH = 4
 
@@ -18,8 +19,8 @@ def undecorated(obj: object) -> types.FunctionType | None:
     for _ in range(8):
         if type(obj) is types.MethodType:
             obj = obj.__func__
-        elif "__wrapped__" in passive.fields(obj):
-            obj = passive.fields(obj)["__wrapped__"]
+        elif "__wrapped__" in safe_read.fields(obj):
+            obj = safe_read.fields(obj)["__wrapped__"]
     return obj if type(obj) is types.FunctionType else None
 
 
@@ -30,19 +31,19 @@ def callee_of(call: Site) -> tuple[types.FunctionType | None, Any]:
     callee = value_of(call.at(call.node.func)).live
     if callee is MISSING:
         return None, MISSING
-    if passive.is_a(callee, type):
-        return undecorated(passive.attribute(callee, "__init__")), None
+    if safe_read.is_a(callee, type):
+        return undecorated(safe_read.attribute(callee, "__init__")), None
     if type(callee) is types.MethodType:
         return undecorated(callee), callee.__self__
-    if objects.is_module(callee):
+    if modules.is_module(callee):
         callee = libraries.unwrap(callee)
-        return undecorated(passive.attribute(callee, "forward")), callee
+        return undecorated(safe_read.attribute(callee, "forward")), callee
     if function := undecorated(callee):
-        receiver = syntax.receiver(call.node)
+        receiver = nodes.receiver(call.node)
         owner = libraries.unwrap(value_of(call.at(receiver)).live) if receiver else MISSING
-        is_method = passive.class_attribute(type(owner), syntax.called_name(call.node) or "") is callee
+        is_method = safe_read.class_attribute(type(owner), nodes.called_name(call.node) or "") is callee
         return function, owner if is_method else MISSING
-    return undecorated(passive.class_attribute(type(callee), "__call__")), callee
+    return undecorated(safe_read.class_attribute(type(callee), "__call__")), callee
 
 
 def enter(call: Site) -> Scope | None:
@@ -61,7 +62,7 @@ def enter(call: Site) -> Scope | None:
 
 def made_under(site: Site, depth: int = 2) -> list[Site]:
     """The calls in a piece of code, and those in the user's functions that it calls."""
-    found = [site.at(each) for each in syntax.own_nodes(site.node) if isinstance(each, ast.Call)]
+    found = [site.at(each) for each in nodes.own_nodes(site.node) if isinstance(each, ast.Call)]
     scopes = filter(None, map(enter, found)) if depth else ()
     return found + [each for scope in scopes for each in made_under(Site(scope, scope.node), depth - 1)]
 
@@ -84,7 +85,7 @@ def open_function(
         return None
     source, node = definition
     scope = Scope(program, source, node, function.__globals__, caller=call)
-    names = [each.arg for each in syntax.parameter_nodes(node)]
+    names = [each.arg for each in nodes.parameter_nodes(node)]
     if instance is not MISSING and instance is not None and names:
         scope.variables[names[0]] = instance
     if call:
@@ -95,20 +96,20 @@ def open_function(
     return scope
 
 
-def match_arguments(call: Site, function: syntax.Function, *, bound: bool) -> dict[str, Site]:
+def match_arguments(call: Site, function: nodes.Function, *, bound: bool) -> dict[str, Site]:
     names = [each.arg for each in (*function.args.posonlyargs, *function.args.args)]
     matched = {}
     if bound and names and isinstance(call.node, ast.Call):
-        receiver = syntax.receiver(call.node)
-        is_direct = receiver is not None and syntax.called_name(call.node) == getattr(function, "name", "")
+        receiver = nodes.receiver(call.node)
+        is_direct = receiver is not None and nodes.called_name(call.node) == getattr(function, "name", "")
         if getattr(function, "name", "") != "__init__":
             matched[names[0]] = call.at(receiver if receiver and is_direct else call.node.func)
         names = names[1:]
     for position, name in enumerate(names):
-        if node := syntax.argument(call.node, position, name):
+        if node := nodes.argument(call.node, position, name):
             matched[name] = call.at(node)
     for each in function.args.kwonlyargs:
-        if node := syntax.keyword(call.node, each.arg):
+        if node := nodes.keyword(call.node, each.arg):
             matched[each.arg] = call.at(node)
     return matched
 

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 import torch
 
-from devdoctor.evidence import objects, optimizers, passive, tensors, values
-from devdoctor.evidence.inventory import Inventory
-from devdoctor.evidence.memory import Ledger
-from devdoctor.evidence.walk import MAX_DEPTH, Found
-from devdoctor.report import Holding
+from devdoctor.evidence.live import modules, optimizers, safe_read, tensors, values
+from devdoctor.evidence.live.inventory import Inventory
+from devdoctor.evidence.live.storage import Ledger
+from devdoctor.evidence.live.walk import MAX_DEPTH, Found
+from devdoctor.findings import Holding
 
 _MOST_ODD_LAYERS = 8
 Group = tuple[str, str, list[torch.Tensor]]  # a name, a kind, and its tensors
@@ -35,14 +35,14 @@ def _row(group: Group, ledger: Ledger) -> Holding:
 
 
 def _of_model(model: Found) -> Iterator[Group]:
-    name, weights = str(model.path), objects.parameters(model.obj)
+    name, weights = str(model.path), modules.parameters(model.obj)
     odd = list(_odd_layers(model, weights))[:_MOST_ODD_LAYERS]
     apart = {id(each) for _, _, held in odd for each in held}
     usual = [each for each in weights if id(each) not in apart] if apart else weights
-    yield name, f"{passive.class_name(type(model.obj))} parameters", usual
+    yield name, f"{safe_read.class_name(type(model.obj))} parameters", usual
     yield from odd
     yield name, "gradients", tensors.gradients(weights)
-    yield name, "buffers", objects.registered(model.obj, "_buffers")
+    yield name, "buffers", modules.registered(model.obj, "_buffers")
 
 
 def _odd_layers(model: Found, weights: list[torch.Tensor]) -> Iterator[Group]:
@@ -58,16 +58,16 @@ def _odd_layers(model: Found, weights: list[torch.Tensor]) -> Iterator[Group]:
     pending = [model] if odd else []
     while pending:
         found = pending.pop()
-        held = objects.parameters(found.obj)
+        held = modules.parameters(found.obj)
         if held and odd.issuperset(map(id, held)) and found is not model:
-            yield str(found.path), f"{passive.class_name(type(found.obj))} parameters", held
+            yield str(found.path), f"{safe_read.class_name(type(found.obj))} parameters", held
         elif not odd.isdisjoint(map(id, held)) and found.depth < MAX_DEPTH:
-            layers = passive.items(passive.fields(found.obj).get("_modules"))[::-1]
+            layers = safe_read.items(safe_read.fields(found.obj).get("_modules"))[::-1]
             pending += [Found(layer, "attribute", key.name, found, found.depth + 1) for key, layer in layers]
 
 
 def _of_optimizer(optimizer: Found) -> Group:
-    return str(optimizer.path), f"{passive.class_name(type(optimizer.obj))} state", optimizers.moments(optimizer.obj)
+    return str(optimizer.path), f"{safe_read.class_name(type(optimizer.obj))} state", optimizers.moments(optimizer.obj)
 
 
 def _of_variables(inventory: Inventory, listed: list[list[torch.Tensor]]) -> Iterator[Group]:
@@ -79,5 +79,5 @@ def _of_variables(inventory: Inventory, listed: list[list[torch.Tensor]]) -> Ite
     for found in others.values():
         by_root.setdefault(found.chain()[0], []).append(found.obj)
     for root, held in by_root.items():
-        kind = "other tensors" if objects.is_module(root.obj) else passive.class_name(type(root.obj))
+        kind = "other tensors" if modules.is_module(root.obj) else safe_read.class_name(type(root.obj))
         yield str(root.path), kind, held

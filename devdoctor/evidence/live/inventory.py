@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
-from devdoctor.evidence import libraries, objects
-from devdoctor.evidence.walk import MAX_ITEMS, Found, Walk
-from devdoctor.report import Path
+from devdoctor.evidence.live import libraries, modules
+from devdoctor.evidence.live.walk import MAX_ITEMS, Found, Walk
+from devdoctor.findings import Path
 
 _HISTORY = re.compile(r"_+|_i+|_i?\d+|_[iod]h|__\w+__|In|Out|exit|quit|get_ipython")
 
@@ -38,7 +38,7 @@ class Inventory:
 
     def narrowed(self, chosen: Iterable[object]) -> Inventory:
         """Only the chosen objects and what they hold, still under the names that they have here."""
-        inside = {id(found.obj) for each in chosen for found in objects.within(each, MAX_ITEMS)}
+        inside = {id(found.obj) for each in chosen for found in modules.within(each, MAX_ITEMS)}
         kept = []
         for found in self:
             links = self.links(found.obj) if id(found.obj) in inside else []

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import os
+import pathlib
 import sys
 import sysconfig
 import types
 from typing import Any
 
-from devdoctor.evidence import passive
+from devdoctor.evidence.live import safe_read
 
 # Packages whose objects may hold tensors. Other libraries' objects (figures, data frames) are never opened.
 _OPENED = frozenset(
@@ -47,11 +48,11 @@ _WRAPPERS = {
     "LightningOptimizer": "_optimizer",
 }
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
-_OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_OWN_FOLDER = str(pathlib.Path(__file__).parents[2]) + os.sep
 
 
 def package_of(cls: type) -> str:
-    return passive.class_module(cls).partition(".")[0]
+    return safe_read.class_module(cls).partition(".")[0]
 
 
 def is_library_file(filename: str) -> bool:
@@ -63,7 +64,7 @@ def is_library_file(filename: str) -> bool:
 def is_user_package(package: str) -> bool:
     if package == "__main__":
         return True
-    filename = passive.fields(sys.modules.get(package)).get("__file__")
+    filename = safe_read.fields(sys.modules.get(package)).get("__file__")
     return type(filename) is str and not is_library_file(filename)
 
 
@@ -74,8 +75,8 @@ def may_hold_tensors(cls: type) -> bool:
 def descends_from(obj: object, package: str, *names: str) -> bool:
     """Whether the object is an instance of a class of that package, by one of those names if any are given."""
     return any(
-        package_of(base) == package and (not names or passive.class_name(base) in names)
-        for base in passive.lineage(type(obj))
+        package_of(base) == package and (not names or safe_read.class_name(base) in names)
+        for base in safe_read.lineage(type(obj))
     )
 
 
@@ -83,9 +84,9 @@ def works_on_arrays(obj: object) -> bool:
     """Whether this is a module, function, class or object of a library that turns its arguments into NumPy arrays."""
     if type(obj) is types.FunctionType:
         return (obj.__module__ or "").partition(".")[0] in _HOST_ONLY
-    if passive.is_a(obj, types.ModuleType):
-        return str(passive.fields(obj).get("__name__")).partition(".")[0] in _HOST_ONLY
-    return package_of(obj if passive.is_a(obj, type) else type(obj)) in _HOST_ONLY
+    if safe_read.is_a(obj, types.ModuleType):
+        return str(safe_read.fields(obj).get("__name__")).partition(".")[0] in _HOST_ONLY
+    return package_of(obj if safe_read.is_a(obj, type) else type(obj)) in _HOST_ONLY
 
 
 def has_metrics() -> bool:
@@ -98,19 +99,19 @@ def is_metric(obj: object) -> bool:
 
 def metric_states(obj: object) -> tuple[str, ...]:
     """The plain attributes that a torchmetrics object's own `.to()` takes along."""
-    names = [name for name, _ in passive.entries(passive.fields(obj).get("_defaults"))] if has_metrics() else ()
+    names = [name for name, _ in safe_read.entries(safe_read.fields(obj).get("_defaults"))] if has_metrics() else ()
     return (*names, "_defaults", "_forward_cache", "_computed") if names and is_metric(obj) else ()
 
 
 def is_offloaded(module: object) -> bool:
     """Whether accelerate or a quantizer decides where the module's weights are."""
-    own = passive.fields(module)
+    own = safe_read.fields(module)
     return "_hf_hook" in own or own.get("is_quantized") is True or descends_from(module, "bitsandbytes")
 
 
 def is_quantized_for_cpu(module: object) -> bool:
     """torch's own int8 layers, which have no GPU kernels."""
-    return passive.class_module(type(module)).startswith("torch.ao.nn.quantized")
+    return safe_read.class_module(type(module)).startswith("torch.ao.nn.quantized")
 
 
 def is_trainer(module_name: str) -> bool:
@@ -119,9 +120,9 @@ def is_trainer(module_name: str) -> bool:
 
 def trainer_device(module: object) -> object:
     """Where Lightning had this module. It brings it back to the CPU on the way out of an error."""
-    trainer = passive.fields(module).get("_trainer")
-    strategy = passive.attribute(passive.attribute(trainer, "_accelerator_connector"), "strategy")
-    return passive.attribute(strategy, "root_device")
+    trainer = safe_read.fields(module).get("_trainer")
+    strategy = safe_read.attribute(safe_read.attribute(trainer, "_accelerator_connector"), "strategy")
+    return safe_read.attribute(strategy, "root_device")
 
 
 def is_accelerator_object(obj: object) -> bool:
@@ -131,10 +132,10 @@ def is_accelerator_object(obj: object) -> bool:
 def unwrap(obj: Any) -> Any:
     """The module or optimizer inside `torch.compile`, DataParallel, Lightning and accelerate wrappers."""
     for _ in range(len(_WRAPPERS)):
-        names = (_WRAPPERS.get(passive.class_name(base)) for base in passive.lineage(type(obj)))
+        names = (_WRAPPERS.get(safe_read.class_name(base)) for base in safe_read.lineage(type(obj)))
         name = next(filter(None, names), None)
-        inner = passive.attribute(obj, name) if name else passive.MISSING
-        if inner is passive.MISSING:
+        inner = safe_read.attribute(obj, name) if name else safe_read.MISSING
+        if inner is safe_read.MISSING:
             break
         obj = inner
     return obj

@@ -8,29 +8,29 @@ from typing import Any, TypeGuard
 import torch
 from torch.distributions import Distribution, Transform
 
-from devdoctor.evidence import passive, tensors
-from devdoctor.evidence.snapshot import remembered
-from devdoctor.evidence.walk import Found, Walk, module_fields
-from devdoctor.report import Key
+from devdoctor.evidence.live import safe_read, tensors
+from devdoctor.evidence.live.read_cache import remembered
+from devdoctor.evidence.live.walk import Found, Walk, module_fields
+from devdoctor.findings import Key
 
 DISTRIBUTIONS = (Distribution, Transform)
 
 
 def is_module(obj: object) -> TypeGuard[torch.nn.Module]:
-    return passive.is_a(obj, torch.nn.Module)
+    return safe_read.is_a(obj, torch.nn.Module)
 
 
 def is_optimizer(obj: object) -> TypeGuard[torch.optim.Optimizer]:
-    return passive.is_a(obj, torch.optim.Optimizer)
+    return safe_read.is_a(obj, torch.optim.Optimizer)
 
 
 def is_distribution(obj: object) -> bool:
     """A distribution or transform that has no `.to()`, because it is no module."""
-    return any(passive.is_a(obj, each) for each in DISTRIBUTIONS) and not is_module(obj)
+    return any(safe_read.is_a(obj, each) for each in DISTRIBUTIONS) and not is_module(obj)
 
 
 def is_generator(obj: object) -> TypeGuard[torch.Generator]:
-    return passive.is_a(obj, torch.Generator)
+    return safe_read.is_a(obj, torch.Generator)
 
 
 def children(obj: object, most: int | None = None) -> list[tuple[Key, Any]]:
@@ -52,7 +52,7 @@ def submodules(module: object) -> list[Any]:
     """The module and those registered under it."""
     found, layer = {id(module): module}, [module] * is_module(module)
     while layer:
-        below = passive.among(_stored(layer, "_modules"), torch.nn.Module)
+        below = safe_read.among(_stored(layer, "_modules"), torch.nn.Module)
         layer = [found.setdefault(id(each), each) for each in below if id(each) not in found]
     return list(found.values())
 
@@ -75,4 +75,4 @@ def parameters(module: object) -> list[torch.Tensor]:
 
 
 def _stored(modules: list[Any], registry: str) -> list[Any]:
-    return passive.all_values(list(map(dict.get, map(module_fields, modules), itertools.repeat(registry))))
+    return safe_read.all_values(list(map(dict.get, map(module_fields, modules), itertools.repeat(registry))))

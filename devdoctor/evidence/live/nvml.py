@@ -14,7 +14,7 @@ from typing import Any
 
 import pynvml
 
-from devdoctor.report import Gpu
+from devdoctor.findings import Gpu
 
 _REASONS = {
     pynvml.NVML_ERROR_NOT_SUPPORTED: "it is not supported",

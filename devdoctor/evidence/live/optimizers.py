@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 
-from devdoctor.evidence import objects, passive, tensors
-from devdoctor.evidence.inventory import Inventory
-from devdoctor.evidence.snapshot import remembered
-from devdoctor.evidence.walk import Found
-from devdoctor.report import Key, Placement
+from devdoctor.evidence.live import modules, safe_read, tensors
+from devdoctor.evidence.live.inventory import Inventory
+from devdoctor.evidence.live.read_cache import remembered
+from devdoctor.evidence.live.walk import Found
+from devdoctor.findings import Key, Placement
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,16 +38,16 @@ class StateTensor:
 
 
 def groups(optimizer: object) -> list[dict[str, Any]]:
-    found = map(passive.as_dict, passive.values(passive.attribute(optimizer, "param_groups")))
+    found = map(safe_read.as_dict, safe_read.values(safe_read.attribute(optimizer, "param_groups")))
     return [
-        {name: each for name, each in passive.entries(group) if type(name) is str}
+        {name: each for name, each in safe_read.entries(group) if type(name) is str}
         for group in found
         if group is not None
     ]
 
 
 def parameters_of(group: dict[str, Any]) -> list[torch.Tensor]:
-    return tensors.among(passive.values(group.get("params")))
+    return tensors.among(safe_read.values(group.get("params")))
 
 
 @remembered
@@ -64,10 +64,10 @@ def holding(inventory: Inventory, held: list[torch.Tensor]) -> list[Found]:
 def state(optimizer: object) -> Iterator[StateTensor]:
     on_device_step = {id(each): _steps_on_device(group) for group in groups(optimizer) for each in parameters_of(group)}
     for position, (parameter, entry) in enumerate(
-        passive.entries(passive.as_dict(passive.attribute(optimizer, "state")))
+        safe_read.entries(safe_read.as_dict(safe_read.attribute(optimizer, "state")))
     ):
         if id(parameter) in on_device_step:
-            for found in objects.tensors_in(entry):
+            for found in modules.tensors_in(entry):
                 if found.parent:
                     keys = (Key("attribute", "state"), Key("nth", position), *found.path.keys)
                     yield StateTensor(keys, found.obj, parameter, on_device_step[id(parameter)])
@@ -76,12 +76,12 @@ def state(optimizer: object) -> Iterator[StateTensor]:
 @remembered
 def moments(optimizer: object) -> list[torch.Tensor]:
     """The state without its step counters, which are on the CPU by design."""
-    stored = passive.values(passive.attribute(optimizer, "state"))
-    entries = passive.among(stored, dict)
+    stored = safe_read.values(safe_read.attribute(optimizer, "state"))
+    entries = safe_read.among(stored, dict)
     pairs = list(itertools.chain.from_iterable(map(dict.items, entries)))
     held = [each for name, each in pairs if type(name) is not str or name != "step"]
     flat = tensors.among(held)
-    return flat if len(flat) == len(held) else [each.obj for each in objects.tensors_in(held)]
+    return flat if len(flat) == len(held) else [each.obj for each in modules.tensors_in(held)]
 
 
 def is_uniform(optimizer: object) -> bool:

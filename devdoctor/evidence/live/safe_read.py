@@ -13,7 +13,7 @@ import types
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeGuard, TypeVar
 
-from devdoctor.report import Key, Path
+from devdoctor.findings import Key, Path
 
 T = TypeVar("T")
 MISSING: Any = object()

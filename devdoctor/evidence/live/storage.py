@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from devdoctor.evidence import tensors
+from devdoctor.evidence.live import tensors
 
 MAX_GRAPH_NODES = 200_000
 

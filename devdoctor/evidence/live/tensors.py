@@ -11,9 +11,9 @@ from typing import Any, TypeGuard
 
 import torch
 
-from devdoctor.evidence import passive
-from devdoctor.evidence.snapshot import remembered
-from devdoctor.report import Placement
+from devdoctor.evidence.live import safe_read
+from devdoctor.evidence.live.read_cache import remembered
+from devdoctor.findings import Placement
 
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 HALVES = ("float16", "bfloat16")
@@ -23,11 +23,11 @@ _BASE = torch._C.TensorBase
 
 
 def is_tensor(obj: object) -> TypeGuard[torch.Tensor]:
-    return passive.is_a(obj, torch.Tensor)
+    return safe_read.is_a(obj, torch.Tensor)
 
 
 def among(held: list[Any]) -> list[torch.Tensor]:
-    return passive.among(held, torch.Tensor)
+    return safe_read.among(held, torch.Tensor)
 
 
 def read_all(held: Iterable[torch.Tensor], name: str) -> list[Any]:

@@ -6,7 +6,7 @@ import types
 
 import torch
 
-from devdoctor.evidence import libraries, passive
+from devdoctor.evidence.live import libraries, safe_read
 
 
 def names(text: str) -> frozenset[str]:
@@ -83,8 +83,8 @@ def name_of(obj: object) -> str | None:
     """The short name of one of torch's own functions or classes: "solve" for `torch.linalg.solve`."""
     if type(obj) is types.FunctionType or type(obj) is types.BuiltinFunctionType:
         module, name = obj.__module__ or "", obj.__name__
-    elif passive.is_a(obj, type):
-        module, name = passive.class_module(obj), passive.class_name(obj)
+    elif safe_read.is_a(obj, type):
+        module, name = safe_read.class_module(obj), safe_read.class_name(obj)
     else:
         return None
     if module.partition(".")[0] != "torch":
@@ -94,8 +94,8 @@ def name_of(obj: object) -> str | None:
 
 def layer_name(module: object) -> str:
     """The nearest of torch's own classes that a module descends from."""
-    bases = passive.lineage(type(module))
-    return next((passive.class_name(base) for base in bases if libraries.package_of(base) == "torch"), "")
+    bases = safe_read.lineage(type(module))
+    return next((safe_read.class_name(base) for base in bases if libraries.package_of(base) == "torch"), "")
 
 
 def legacy_type(obj: object) -> tuple[bool, torch.dtype] | None:

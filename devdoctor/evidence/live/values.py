@@ -10,10 +10,10 @@ from typing import Any, Literal
 
 import torch
 
-from devdoctor.evidence import libraries, objects, passive, tensors
-from devdoctor.evidence.passive import MISSING
-from devdoctor.evidence.snapshot import remembered
-from devdoctor.report import Key, Placement
+from devdoctor.evidence.live import libraries, modules, safe_read, tensors
+from devdoctor.evidence.live.read_cache import remembered
+from devdoctor.evidence.live.safe_read import MISSING
+from devdoctor.findings import Key, Placement
 
 Kind = Literal["tensor", "array", "number", "container", "holder", "device", "dtype", "other", "unknown"]
 Aspect = Literal["device", "dtype"]
@@ -59,11 +59,11 @@ class Value:
                 self.device, self.dtype, () if self.is_live and _rank(self) == 1 and type(key) is int else None
             )
         if self.is_live and (type(key) is int or type(key) is str):
-            found = passive.item(self.live, key)
-            return of(passive.attribute(self.live, key) if found is MISSING and type(key) is str else found)
+            found = safe_read.item(self.live, key)
+            return of(safe_read.attribute(self.live, key) if found is MISSING and type(key) is str else found)
         if self.is_live:
             return next(
-                (of(each) for _, each in objects.children(self.live, 1) or passive.items(self.live, 1)), UNKNOWN
+                (of(each) for _, each in modules.children(self.live, 1) or safe_read.items(self.live, 1)), UNKNOWN
             )
         if type(key) is int and key < 0:
             key += len(self.parts)
@@ -75,7 +75,7 @@ class Value:
         if self.is_tensor:
             yield (), self
         elif self.kind == "container" and depth:
-            parts = {_plain(key): of(each) for key, each in objects.children(self.live, _MOST_PARTS)}
+            parts = {_plain(key): of(each) for key, each in modules.children(self.live, _MOST_PARTS)}
             for key, part in (parts or self.parts).items():
                 yield from (((key, *keys), leaf) for keys, leaf in part.leaves(depth - 1))
 
@@ -103,25 +103,25 @@ def of(obj: Any) -> Value:
         return Value("device", Placement(device), obj)
     if type(obj) is torch.dtype:
         return Value("dtype", Placement(dtype=tensors.dtype_name(obj)), obj)
-    if objects.is_module(obj) or objects.is_distribution(obj):
+    if modules.is_module(obj) or modules.is_distribution(obj):
         return Value("holder", live=obj)
     numpy = sys.modules.get("numpy")
-    if numpy and passive.is_a(obj, numpy.ndarray):
+    if numpy and safe_read.is_a(obj, numpy.ndarray):
         dtype, shape = (numpy.ndarray.__dict__[name].__get__(obj) for name in ("dtype", "shape"))
         return Value("array", Placement("cpu", str(dtype), shape), obj)
-    is_container = passive.length(obj) is not None or passive.field_names(type(obj))
+    is_container = safe_read.length(obj) is not None or safe_read.field_names(type(obj))
     return Value("container" if is_container else "other", live=obj)
 
 
 @remembered
 def weights(holder: object) -> list[torch.Tensor]:
     """The tensors that say where a module or a distribution is: for a module, those that `.to()` moves."""
-    if not objects.is_module(holder):
-        return [found.obj for found in objects.tensors_in(holder)]
-    found = objects.registered(holder, "_parameters", "_buffers")
-    metrics = objects.submodules(holder) if libraries.has_metrics() else ()
+    if not modules.is_module(holder):
+        return [found.obj for found in modules.tensors_in(holder)]
+    found = modules.registered(holder, "_parameters", "_buffers")
+    metrics = modules.submodules(holder) if libraries.has_metrics() else ()
     states = tensors.among(
-        [passive.fields(each).get(name) for each in metrics for name in libraries.metric_states(each)]
+        [safe_read.fields(each).get(name) for each in metrics for name in libraries.metric_states(each)]
     )
     return [*found, *states] if states else found
 

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch.distributions import Distribution, Transform
 
-from devdoctor.evidence import libraries, passive
-from devdoctor.report import Key, Path
+from devdoctor.evidence.live import libraries, safe_read
+from devdoctor.findings import Key, Path
 
 MAX_DEPTH = 64
 MAX_ITEMS = 100_000  # of one container
@@ -23,7 +23,7 @@ SAMPLE = 64
 _DATA_DEPTH, _DATA_WIDTH = 12, 4_000  # of the look at a long container's ends
 _ATOMS = frozenset(map(id, (int, float, bool, str, bytes, complex, type(None), torch.dtype, torch.device, torch.Size)))
 _CLOSED = (torch.Tensor, types.FunctionType, types.MethodType, types.ModuleType, type)
-_CONTAINERS = (dict, collections.UserDict, *passive.SEQUENCES)
+_CONTAINERS = (dict, collections.UserDict, *safe_read.SEQUENCES)
 _MODULE_INTERNALS = frozenset([*vars(torch.nn.Module()), "_flat_weights", "_flat_weight_refs", "_trainer"])
 module_fields = torch.nn.Module.__dict__["__dict__"].__get__  # `passive.fields`, where the class is known
 Child = tuple[Any, str | int, Any]  # the two parts of a `Key`, and what it leads to
@@ -117,28 +117,28 @@ class Walk:
         return opener
 
     def _of_container(self, obj: Any) -> list[Child]:
-        size, most = passive.length(obj) or 0, self._most_items
+        size, most = safe_read.length(obj) or 0, self._most_items
         if size > LONG and _is_data(obj):
             self._note(self.sampled, "`{}`")
             return []
         if most is not None and size > most:
             self._note(self.unread, f"`{{}}` past its first {most:,} items")
-        if (mapping := passive.as_dict(obj)) is None:
-            values = passive.values(obj, most)
+        if (mapping := safe_read.as_dict(obj)) is None:
+            values = safe_read.values(obj, most)
             if _ATOMS.issuperset(map(id, map(type, values))):
                 return []
             return [("item", index, each) for index, each in enumerate(values) if id(type(each)) not in _ATOMS]
         return [
             ("item", key, each) if type(key) is str or type(key) is int else ("nth", index, each)
-            for index, (key, each) in enumerate(passive.first_entries(mapping, most))
+            for index, (key, each) in enumerate(safe_read.first_entries(mapping, most))
             if id(type(each)) not in _ATOMS
         ]
 
     def _of_module(self, module: Any) -> list[Child]:
         own, found = module_fields(module), list[Child]()
-        for registry in passive.MODULE_REGISTRIES:
+        for registry in safe_read.MODULE_REGISTRIES:
             store = own.get(registry)
-            for name, each in [*store.items()] if type(store) is dict else passive.entries(store):
+            for name, each in [*store.items()] if type(store) is dict else safe_read.entries(store):
                 if each is not None and type(name) is str:
                     found.append(("registered", name, each))
         for name in own.keys() - _MODULE_INTERNALS:
@@ -147,7 +147,7 @@ class Walk:
         return found
 
     def _of_instance(self, obj: Any) -> list[Child]:
-        pairs = [*list(passive.fields(obj).items()), *passive.slots(obj)]
+        pairs = [*list(safe_read.fields(obj).items()), *safe_read.slots(obj)]
         return [("attribute", name, each) for name, each in pairs if type(name) is str and id(type(each)) not in _ATOMS]
 
     def _of_optimizer(self, optimizer: Any) -> list[Child]:
@@ -162,13 +162,13 @@ def _is_data(obj: object) -> bool:
     """Whether there are only numbers and text at both ends of a container, and of the containers there."""
     layer, most = [obj], SAMPLE
     for _ in range(_DATA_DEPTH):
-        if any(passive.length(each) is None for each in layer):
+        if any(safe_read.length(each) is None for each in layer):
             return False
         ends = {
             id(each): each
             for holder in layer
             for end in (False, True)
-            for each in passive.values(holder, most, from_end=end)
+            for each in safe_read.values(holder, most, from_end=end)
         }
         layer, most = [each for each in ends.values() if id(type(each)) not in _ATOMS], 8
         if not layer or len(layer) > _DATA_WIDTH:

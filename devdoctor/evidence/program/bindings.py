@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from devdoctor.evidence import syntax
-from devdoctor.evidence.program import Program, Scope, Site
+from devdoctor.evidence.program.scopes import Program, Scope, Site
+from devdoctor.evidence.source import nodes
 
 _BINDERS = ast.Name | ast.arg | ast.alias | ast.stmt
 Kind = Literal["assignment", "augmented", "loop", "parameter", "other"]
@@ -39,7 +39,7 @@ def binding_at(target: Site) -> Binding:
     if isinstance(node, ast.arg):
         return Binding("parameter", target, target.scope.node, target.scope.arguments.get(node.arg))
     indices: list[int] = []
-    while isinstance(above := syntax.parent(node), ast.Tuple | ast.List):
+    while isinstance(above := nodes.parent(node), ast.Tuple | ast.List):
         position = above.elts.index(node)  # type: ignore[arg-type]
         after_star = any(isinstance(each, ast.Starred) for each in above.elts[:position])
         indices.insert(0, position - len(above.elts) if after_star else position)
@@ -52,7 +52,7 @@ def binding_at(target: Site) -> Binding:
         while indices and isinstance(value, ast.Tuple | ast.List) and _is_plain(value, indices[0]):
             value = value.elts[indices.pop(0)]
         return Binding("assignment", target, above, target.at(value), tuple(indices))
-    return Binding("other", target, syntax.statement(node) or node)
+    return Binding("other", target, nodes.statement(node) or node)
 
 
 def _is_plain(display: ast.Tuple | ast.List, index: int) -> bool:
@@ -95,10 +95,10 @@ def reaching(site: Site, name: str) -> Iterator[Binding]:
             if name in cell.source.text:
                 yield from reversed(own_bindings(cell).get(name, []))
     elif not own:
-        outer = syntax.scope_node(scope.function)
+        outer = nodes.scope_node(scope.function)
         while isinstance(outer, ast.ClassDef):
-            outer = syntax.scope_node(outer)
-        if isinstance(outer, syntax.Function):
+            outer = nodes.scope_node(outer)
+        if isinstance(outer, nodes.Function):
             around = program.scope_of(scope.source, outer)
             yield from reaching(Site(around, around.now or scope.function), name)
         elif scope.namespace is program.namespace:
@@ -119,14 +119,14 @@ def is_current(binding: Binding, name: str) -> bool:
 
 def is_rebound_from_afar(name: str, program: Program) -> bool:
     """After `global x` in some function, the order of the source no longer says which assignment came last."""
-    nodes = (node for cell in program.cells_with("global ", "nonlocal ") for node in ast.walk(cell.node))
-    return any(isinstance(each, ast.Global | ast.Nonlocal) and name in each.names for each in nodes)
+    written = (node for cell in program.cells_with("global ", "nonlocal ") for node in ast.walk(cell.node))
+    return any(isinstance(each, ast.Global | ast.Nonlocal) and name in each.names for each in written)
 
 
 def is_conditional(binding: Binding, use: Site) -> bool:
     """Whether the use can be reached without passing the binding."""
-    branches = (each for each in syntax.enclosing(binding.holder) if isinstance(each, ast.If | ast.Try | ast.Match))
-    return any(not syntax.contains(each, use.node) for each in branches)
+    branches = (each for each in nodes.enclosing(binding.holder) if isinstance(each, ast.If | ast.Try | ast.Match))
+    return any(not nodes.contains(each, use.node) for each in branches)
 
 
 def uses(binding: Binding) -> Iterator[Site]:
@@ -135,11 +135,11 @@ def uses(binding: Binding) -> Iterator[Site]:
     if binding.is_global and scope in scope.program.cells:
         scopes = [each for each in scope.program.scopes_with(name) if not _has_parameter(each, name)]
     else:
-        scopes = [scope, *(scope.program.scope_of(scope.source, each) for each in syntax.functions(scope.node))]
-    mentions = ((each, node) for each in scopes for node in syntax.own_nodes(each.node, ast.Name) if node.id == name)
+        scopes = [scope, *(scope.program.scope_of(scope.source, each) for each in nodes.functions(scope.node))]
+    mentions = ((each, node) for each in scopes for node in nodes.own_nodes(each.node, ast.Name) if node.id == name)
     for home, node in mentions:
         site = Site(home, node)
-        is_read = isinstance(node.ctx, ast.Load) or isinstance(syntax.parent(node), ast.AugAssign)
+        is_read = isinstance(node.ctx, ast.Load) or isinstance(nodes.parent(node), ast.AugAssign)
         for each in reaching(site, name) if is_read else ():
             if each.target.node is binding.target.node:
                 yield site
@@ -148,7 +148,7 @@ def uses(binding: Binding) -> Iterator[Site]:
 
 
 def _has_parameter(scope: Scope, name: str) -> bool:
-    return any(each.arg == name for each in syntax.own_nodes(scope.node, ast.arg))
+    return any(each.arg == name for each in nodes.own_nodes(scope.node, ast.arg))
 
 
 def _moment(site: Site) -> Site:
@@ -162,29 +162,29 @@ def _reaches(binding: Binding, node: ast.AST) -> bool:
     if binding.kind == "parameter":
         return True
     if isinstance(holder, ast.For):
-        ready = syntax.end(holder.iter)
+        ready = nodes.end(holder.iter)
     else:
-        ready = syntax.end(binding.target.node if isinstance(holder, ast.With | ast.AsyncFor) else holder)
-    return ready <= syntax.start(node) and not _in_other_branch(holder, node)
+        ready = nodes.end(binding.target.node if isinstance(holder, ast.With | ast.AsyncFor) else holder)
+    return ready <= nodes.start(node) and not _in_other_branch(holder, node)
 
 
 def _in_other_branch(earlier: ast.AST, later: ast.AST) -> bool:
     return any(
         isinstance(fork, ast.If)
-        and any(syntax.contains(each, earlier) for each in fork.body)
-        and any(syntax.contains(each, later) for each in fork.orelse)
-        for fork in syntax.enclosing(earlier)
+        and any(nodes.contains(each, earlier) for each in fork.body)
+        and any(nodes.contains(each, later) for each in fork.orelse)
+        for fork in nodes.enclosing(earlier)
     )
 
 
 def _comprehension_binding(site: Site, name: str) -> Binding | None:
-    for above in syntax.ancestors(site.node):
+    for above in nodes.ancestors(site.node):
         if above is site.scope.node:
             break
-        if isinstance(above, syntax.Comprehension):
+        if isinstance(above, nodes.Comprehension):
             visible = []
             for clause in above.generators:
-                if syntax.contains(clause.iter, site.node):
+                if nodes.contains(clause.iter, site.node):
                     break
                 visible += [node for node in ast.walk(clause.target) if getattr(node, "id", None) == name]
             if visible:

@@ -11,12 +11,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from devdoctor.evidence import libraries, snapshot, syntax
-from devdoctor.evidence.cells import Cell
-from devdoctor.evidence.inventory import Inventory
-from devdoctor.evidence.record import Record
-from devdoctor.evidence.source import Source, compiles_to, parse
-from devdoctor.report import Span
+from devdoctor.evidence.live import libraries, read_cache
+from devdoctor.evidence.live.inventory import Inventory
+from devdoctor.evidence.program.trace_record import Record
+from devdoctor.evidence.source import nodes
+from devdoctor.evidence.source.cells import Cell
+from devdoctor.evidence.source.parsing import Source, compiles_to, parse
+from devdoctor.findings import Span
 
 
 @dataclass(eq=False)
@@ -53,8 +54,8 @@ class Scope:
     @property
     def self_name(self) -> str | None:
         function = self.function
-        if isinstance(function, ast.FunctionDef) and isinstance(syntax.parent(function), ast.ClassDef):
-            return next((each.arg for each in syntax.parameter_nodes(function)), None)
+        if isinstance(function, ast.FunctionDef) and isinstance(nodes.parent(function), ast.ClassDef):
+            return next((each.arg for each in nodes.parameter_nodes(function)), None)
         return None
 
     @property
@@ -63,7 +64,7 @@ class Scope:
         return self.variables.get(self.self_name or "")
 
     def sites(self, kind: Any = ast.AST) -> Iterator[Site]:
-        return (Site(self, node) for node in syntax.own_nodes(self.node, kind))
+        return (Site(self, node) for node in nodes.own_nodes(self.node, kind))
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class Site:
         return Site(self.scope, node)
 
     def imagine(self, code: str) -> Site:
-        return self.at(syntax.imagined(code, self.node))
+        return self.at(nodes.imagined(code, self.node))
 
     def span(self, note: str = "") -> Span:
         return self.scope.source.span(self.node, note)
@@ -88,11 +89,11 @@ class Site:
 
     @property
     def line(self) -> int:
-        return syntax.start(self.node)[0]
+        return nodes.start(self.node)[0]
 
     @property
     def is_editable(self) -> bool:
-        return self.scope.source.cell is not None and not syntax.is_imagined(self.node)
+        return self.scope.source.cell is not None and not nodes.is_imagined(self.node)
 
     @property
     def outermost(self) -> Site:
@@ -114,7 +115,7 @@ class Program:
 
     def __enter__(self) -> Self:
         self._snapshot = contextlib.ExitStack()
-        self._snapshot.enter_context(snapshot.taken())
+        self._snapshot.enter_context(read_cache.taken())
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -165,12 +166,12 @@ class Program:
     def has_run(self, site: Site) -> bool:
         """False for the part of the failed cell that lies after the failure."""
         now = site.scope.now
-        return now is None or syntax.end(site.node) <= syntax.start(now)
+        return now is None or nodes.end(site.node) <= nodes.start(now)
 
     def may_have_run(self, site: Site) -> bool:
         """As `has_run`, or perhaps on an earlier round of a loop that the failure is in."""
-        loops = syntax.loops_around(site.scope.now) if site.scope.now else []
-        return self.has_run(site) or any(syntax.contains(each, site.node) for each in loops)
+        loops = nodes.loops_around(site.scope.now) if site.scope.now else []
+        return self.has_run(site) or any(nodes.contains(each, site.node) for each in loops)
 
     def cells_with(self, *words: str) -> list[Scope]:
         return [scope for scope in self.cells if any(word in scope.source.text for word in words)]
@@ -179,13 +180,13 @@ class Program:
         """The cells whose text has one of the words, each followed by its functions and classes."""
         for cell in self.cells_with(*words):
             yield cell
-            yield from (self.scope_of(cell.source, node) for node in syntax.scopes_under(cell.node))
+            yield from (self.scope_of(cell.source, node) for node in nodes.scopes_under(cell.node))
 
     def sites_with(self, *words: str, kind: Any = ast.AST) -> Iterator[Site]:
         return (site for scope in self.scopes_with(*words) for site in scope.sites(kind))
 
     def calls(self, *names: str) -> list[Site]:
-        return [site for site in self.sites_with(*names, kind=ast.Call) if syntax.called_name(site.node) in names]
+        return [site for site in self.sites_with(*names, kind=ast.Call) if nodes.called_name(site.node) in names]
 
     def scope_of(self, source: Source, function: ast.AST) -> Scope:
         """The function's running scope, or else one that knows nothing of its arguments."""
@@ -215,21 +216,21 @@ class Program:
         found: list[tuple[Source, str]] = self.memo[key]
         return found
 
-    def definition(self, function: types.FunctionType) -> tuple[Source, syntax.Function] | None:
+    def definition(self, function: types.FunctionType) -> tuple[Source, nodes.Function] | None:
         """Where the user wrote a live function."""
         code = function.__code__
         for source, text in self.origins_of(code, function.__globals__):
             for node in ast.walk(parse(text).tree):
-                is_it = isinstance(node, syntax.Function) and defines(node, code)
-                if is_it and isinstance(twin := source.counterpart(node), syntax.Function):
+                is_it = isinstance(node, nodes.Function) and defines(node, code)
+                if is_it and isinstance(twin := source.counterpart(node), nodes.Function):
                     return source, twin
         return None
 
 
-def defines(node: syntax.Function, code: types.CodeType) -> bool:
-    first_line = min(syntax.start(each)[0] for each in (node, *getattr(node, "decorator_list", ())))
+def defines(node: nodes.Function, code: types.CodeType) -> bool:
+    first_line = min(nodes.start(each)[0] for each in (node, *getattr(node, "decorator_list", ())))
     if first_line != code.co_firstlineno or getattr(node, "name", "<lambda>") != code.co_name:
         return False
     # Only their columns tell two lambdas on a line apart.
     spans = {(line, column) for line, _, column, _ in code.co_positions()}
-    return not isinstance(node, ast.Lambda) or any(syntax.start(each) in spans for each in ast.walk(node.body))
+    return not isinstance(node, ast.Lambda) or any(nodes.start(each) in spans for each in ast.walk(node.body))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from devdoctor.evidence.program import Program, Site
+from devdoctor.evidence.program.scopes import Program, Site
 
 
 def device_setting(program: Program) -> Site | None:

@@ -6,7 +6,7 @@ import types
 from dataclasses import dataclass, field
 from typing import Literal
 
-from devdoctor.report import Placement, Span
+from devdoctor.findings import Placement, Span
 
 Kind = Literal["promotion", "round-trip", "upload", "download"]
 

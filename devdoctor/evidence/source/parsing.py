@@ -9,9 +9,9 @@ import re
 import warnings
 from dataclasses import dataclass
 
-from devdoctor.evidence import syntax
-from devdoctor.evidence.cells import Cell
-from devdoctor.report import Span
+from devdoctor.evidence.source import nodes
+from devdoctor.evidence.source.cells import Cell
+from devdoctor.findings import Span
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 _PYTHON_CELL_MAGIC = re.compile(r"\s*%%(time|timeit|capture|prun|devcheck)\b")
@@ -49,7 +49,7 @@ def parse(text: str) -> Parsed:
     while True:
         try:
             return Parsed(
-                syntax.link(_parse_lines(lines, indented)), "".join(lines), frozenset(magic_lines), tuple(timed)
+                nodes.link(_parse_lines(lines, indented)), "".join(lines), frozenset(magic_lines), tuple(timed)
             )
         except SyntaxError as error:
             number = (error.lineno or 0) - indented
@@ -99,43 +99,43 @@ class Source:
     def _line_offsets(self) -> list[int]:
         return [0, *itertools.accumulate(map(len, self.lines))]
 
-    def column(self, position: syntax.Position) -> int:
+    def column(self, position: nodes.Position) -> int:
         """Syntax trees count bytes of UTF-8; this counts characters."""
         return len(self.lines[position[0] - 1].encode()[: position[1]].decode())
 
-    def offset(self, position: syntax.Position) -> int:
+    def offset(self, position: nodes.Position) -> int:
         return self._line_offsets[position[0] - 1] + self.column(position)
 
     def extent(self, node: ast.AST) -> tuple[int, int]:
-        return self.offset(syntax.start(node)), self.offset(syntax.end(node))
+        return self.offset(nodes.start(node)), self.offset(nodes.end(node))
 
     def segment(self, node: ast.AST) -> str:
-        return ast.unparse(node) if syntax.is_imagined(node) else self.text[slice(*self.extent(node))]
+        return ast.unparse(node) if nodes.is_imagined(node) else self.text[slice(*self.extent(node))]
 
     def span(self, node: ast.AST, note: str = "") -> Span:
-        number = syntax.start(node)[0]
+        number = nodes.start(node)[0]
         line = self.lines[number - 1].rstrip()
         indent = len(line) - len(line.lstrip())
-        last = self.column(syntax.end(node)) if syntax.end(node)[0] == number else len(line)
-        first = self.column(syntax.start(node))
+        last = self.column(nodes.end(node)) if nodes.end(node)[0] == number else len(line)
+        first = self.column(nodes.start(node))
         serial, cell_id = (self.cell.serial, self.cell.cell_id) if self.cell else (None, None)
         return Span(self.label, number, line[indent:], first - indent, last - indent, note, serial, cell_id)
 
     def counterpart(self, node: ast.AST) -> ast.AST | None:
         """The node here that corresponds to one in the compiled text: the same code, as many times in."""
-        dump, scope = ast.dump(node), syntax.qualified_name(node)
+        dump, scope = ast.dump(node), nodes.qualified_name(node)
 
         def alike(tree: ast.AST) -> list[ast.AST]:
             same_type = (each for each in ast.walk(tree) if type(each) is type(node))
             return sorted(
-                (each for each in same_type if syntax.qualified_name(each) == scope and ast.dump(each) == dump),
-                key=syntax.start,
+                (each for each in same_type if nodes.qualified_name(each) == scope and ast.dump(each) == dump),
+                key=nodes.start,
             )
 
-        theirs, ours = alike([node, *syntax.ancestors(node)][-1]), alike(self.tree)
+        theirs, ours = alike([node, *nodes.ancestors(node)][-1]), alike(self.tree)
         if len(ours) != len(theirs):  # a `%time` line is code here and a string there, or the other way round
             magics = parse(self.text).magic_lines
-            plain, timed = ([each for each in ours if (syntax.start(each)[0] in magics) is on] for on in (False, True))
+            plain, timed = ([each for each in ours if (nodes.start(each)[0] in magics) is on] for on in (False, True))
             ours = plain if len(plain) == len(theirs) else timed
         return ours[theirs.index(node)] if len(ours) == len(theirs) else None
 

@@ -6,28 +6,28 @@ from collections.abc import Callable
 
 import torch
 
-from devdoctor.evidence import objects, optimizers, passive, tensors
-from devdoctor.repair import placing
-from devdoctor.repair.transaction import Transaction
-from devdoctor.report import Action, Path, Placement, Step
+from devdoctor.evidence.live import modules, optimizers, safe_read, tensors
+from devdoctor.findings import Action, Path, Placement, Step
+from devdoctor.repair.apply import move_tensors
+from devdoctor.repair.apply.transaction import Transaction
 
 
 def convert(work: Transaction, step: Step) -> None:
     """Move or cast what is at the path to `to`. The argument, if not empty, selects by device or dtype."""
-    obj, only = passive.resolve(work.namespace, step.path), step.arguments[0]
-    targets = placing.targets_in(obj, step.path, step.to, deep=False)
+    obj, only = safe_read.resolve(work.namespace, step.path), step.arguments[0]
+    targets = move_tensors.targets_in(obj, step.path, step.to, deep=False)
     if only:
-        placements = {path: tensors.placement(passive.resolve(work.namespace, path)) for path in targets}
+        placements = {path: tensors.placement(safe_read.resolve(work.namespace, path)) for path in targets}
         chosen = {path: each for path, each in placements.items() if only in (each.device, each.dtype)}
         targets = {
             path: Placement(step.to.device or each.device, step.to.dtype or each.dtype) for path, each in chosen.items()
         }
-    work.place(step.path, targets, step.to if objects.is_module(obj) and not only else None)
+    work.place(step.path, targets, step.to if modules.is_module(obj) and not only else None)
 
 
 def reseat(work: Transaction, step: Step) -> None:
     """Bring an optimizer's state to its parameters."""
-    work.place(step.path, placing.state_targets(passive.resolve(work.namespace, step.path), step.path))
+    work.place(step.path, move_tensors.state_targets(safe_read.resolve(work.namespace, step.path), step.path))
 
 
 def rewind(work: Transaction, step: Step) -> None:
@@ -35,15 +35,15 @@ def rewind(work: Transaction, step: Step) -> None:
     namespace = work.namespace
     for path in step.arguments:
         assert isinstance(path, Path)
-        work.on_undo(step.path, lambda path=path: passive.resolve(namespace, path).add_(1))  # type: ignore[misc]
-        passive.resolve(namespace, path).sub_(1)
+        work.on_undo(step.path, lambda path=path: safe_read.resolve(namespace, path).add_(1))  # type: ignore[misc]
+        safe_read.resolve(namespace, path).sub_(1)
 
 
 def assign(work: Transaction, step: Step) -> None:
     """Store the last argument, or what is at it if it is a path. With a device in `to`, a number seeds a generator."""
     value: object = step.arguments[-1]
     if isinstance(value, Path):
-        value = passive.resolve(work.namespace, value)
+        value = safe_read.resolve(work.namespace, value)
     elif step.to.device and isinstance(value, int):
         value = torch.Generator(step.to.device).manual_seed(value)
     _store(work, step.path, value)
@@ -56,20 +56,20 @@ def set_device(work: Transaction, step: Step) -> None:
 
 
 def _store(work: Transaction, path: Path, value: object) -> None:
-    namespace, former = work.namespace, passive.resolve(work.namespace, path)
-    work.on_undo(path, lambda: placing.put(namespace, path, former))
-    placing.put(namespace, path, value)
+    namespace, former = work.namespace, safe_read.resolve(work.namespace, path)
+    work.on_undo(path, lambda: move_tensors.put(namespace, path, former))
+    move_tensors.put(namespace, path, value)
 
 
 def register(work: Transaction, step: Step) -> None:
     """Make a module's plain attribute a buffer, a parameter, or the container that the argument names."""
     namespace, kind = work.namespace, str(step.arguments[0])
     above, name = Path(step.path.root, step.path.keys[:-1]), str(step.path.keys[-1].name)
-    module, plain = passive.resolve(namespace, above), passive.resolve(namespace, step.path)
+    module, plain = safe_read.resolve(namespace, above), safe_read.resolve(namespace, step.path)
     container = None if tensors.is_tensor(plain) else type(plain)
 
     def inverse() -> None:
-        owner, held = passive.resolve(namespace, above), passive.resolve(namespace, step.path)
+        owner, held = safe_read.resolve(namespace, above), safe_read.resolve(namespace, step.path)
         if name not in vars(owner):
             delattr(owner, name)
             vars(owner)[name] = container(held.items() if kind.endswith("Dict") else held) if container else held
@@ -87,12 +87,12 @@ def adopt(work: Transaction, step: Step) -> None:
     """Add to an optimizer's group the parameters under a path. The arguments are the group's index and that path."""
     namespace, (index, source) = work.namespace, step.arguments
     assert isinstance(index, int) and isinstance(source, Path)
-    optimizer, newcomer = passive.resolve(namespace, step.path), passive.resolve(namespace, source)
+    optimizer, newcomer = safe_read.resolve(namespace, step.path), safe_read.resolve(namespace, source)
     held, count = set(map(id, optimizers.parameters(optimizer))), len(optimizer.param_groups[index]["params"])
-    candidates = objects.parameters(newcomer) if objects.is_module(newcomer) else [newcomer]
+    candidates = modules.parameters(newcomer) if modules.is_module(newcomer) else [newcomer]
 
     def inverse() -> None:
-        owner = passive.resolve(namespace, step.path)
+        owner = safe_read.resolve(namespace, step.path)
         members = owner.param_groups[index]["params"]
         while len(members) > count:
             owner.state.pop(members.pop(), None)
@@ -106,20 +106,20 @@ def make_leaf(work: Transaction, step: Step) -> None:
     namespace = work.namespace
 
     def inverse() -> None:
-        leaf = passive.resolve(namespace, step.path)
-        placing.put(namespace, step.path, leaf.detach().cpu().requires_grad_().to(leaf.device, copy=True))
+        leaf = safe_read.resolve(namespace, step.path)
+        move_tensors.put(namespace, step.path, leaf.detach().cpu().requires_grad_().to(leaf.device, copy=True))
 
     work.on_undo(step.path, inverse)
-    placing.put(namespace, step.path, torch.nn.Parameter(passive.resolve(namespace, step.path).detach()))
+    move_tensors.put(namespace, step.path, torch.nn.Parameter(safe_read.resolve(namespace, step.path).detach()))
 
 
 def tolist(work: Transaction, step: Step) -> None:
     """Replace the scalar tensors in a list by Python numbers."""
-    namespace, members = work.namespace, passive.resolve(work.namespace, step.path)
+    namespace, members = work.namespace, safe_read.resolve(work.namespace, step.path)
     former = {index: tensors.placement(each) for index, each in enumerate(members) if tensors.is_tensor(each)}
 
     def inverse() -> None:
-        numbers = passive.resolve(namespace, step.path)
+        numbers = safe_read.resolve(namespace, step.path)
         for index, was in former.items():
             if index < len(numbers) and not tensors.is_tensor(numbers[index]):
                 numbers[index] = torch.full(

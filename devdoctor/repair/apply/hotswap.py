@@ -12,12 +12,12 @@ import warnings
 import weakref
 from collections.abc import Iterator
 
-from devdoctor.evidence import syntax
-from devdoctor.evidence.program import Program, defines
-from devdoctor.evidence.source import parse, split_lines
-from devdoctor.repair.refusal import Refused
-from devdoctor.repair.transaction import Transaction
-from devdoctor.report import Edit, Path, Step
+from devdoctor.evidence.program.scopes import Program, defines
+from devdoctor.evidence.source import nodes
+from devdoctor.evidence.source.parsing import parse, split_lines
+from devdoctor.findings import Edit, Path, Step
+from devdoctor.repair.apply.refusal import Refused
+from devdoctor.repair.apply.transaction import Transaction
 
 _CELL_MAGICS = re.compile(r"\A(?:\s*%%.*\n)+")
 _serials = itertools.count(1)
@@ -37,7 +37,7 @@ def swap_code(work: Transaction, steps: list[Step], edits: tuple[Edit, ...]) -> 
             source, node = (function.__code__.co_name in names and program.definition(function)) or (None, None)
             if not source or not node or not source.cell:
                 continue
-            serial, index = source.cell.serial, syntax.functions(source.tree).index(node)
+            serial, index = source.cell.serial, nodes.functions(source.tree).index(node)
             if (serial, index) in wanted:
                 if serial not in compiled:
                     compiled[serial] = _compile(next(each for each in edits if each.cell == serial), work)
@@ -65,10 +65,10 @@ def _compile(edit: Edit, work: Transaction) -> list[types.CodeType | None]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         module = compile(text, filename, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
-    codes, nodes = list(_nested(module)), syntax.functions(parse(text).tree)
-    if len(nodes) != len(syntax.functions(parse(edit.after).tree)):
+    codes, functions = list(_nested(module)), nodes.functions(parse(text).tree)
+    if len(functions) != len(nodes.functions(parse(edit.after).tree)):
         raise Refused(f"{edit.where} defines a function inside a line magic")
-    return [next((code for code in codes if defines(node, code)), None) for node in nodes]
+    return [next((code for code in codes if defines(node, code)), None) for node in functions]
 
 
 def _nested(code: types.CodeType) -> Iterator[types.CodeType]:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from devdoctor.evidence import passive
-from devdoctor.evidence.cells import CellLog
-from devdoctor.repair import hotswap, placing, steps
-from devdoctor.repair.actions import ACTIONS
-from devdoctor.repair.refusal import Refused
-from devdoctor.repair.transaction import Transaction
-from devdoctor.report import Fix, Path
+from devdoctor.evidence.live import safe_read
+from devdoctor.evidence.source.cells import CellLog
+from devdoctor.findings import Fix, Path
+from devdoctor.repair.apply import hotswap, move_tensors
+from devdoctor.repair.apply.actions import ACTIONS
+from devdoctor.repair.apply.refusal import Refused
+from devdoctor.repair.apply.transaction import Transaction
+from devdoctor.repair.propose import kernel_steps
 
 MAX_ENTRIES = 50
 
@@ -22,7 +23,7 @@ class _Entry:
 
 
 class Journal:
-    def __init__(self, namespace: placing.Namespace, cells: CellLog) -> None:
+    def __init__(self, namespace: move_tensors.Namespace, cells: CellLog) -> None:
         self._namespace, self._cells = namespace, cells
         self._entries: list[_Entry] = []
 
@@ -75,5 +76,5 @@ class Journal:
             if (cell := self._cells.find(edit.cell)) is None or cell.text != edit.before:
                 raise Refused(f"{edit.where} has changed since the diagnosis")
         for step in fix.steps:
-            if step.expected and steps.stamp(passive.resolve(self._namespace, step.path)) != step.expected:
+            if step.expected and kernel_steps.stamp(safe_read.resolve(self._namespace, step.path)) != step.expected:
                 raise Refused(f"`{step.path}` has changed since the diagnosis")

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from devdoctor.evidence import libraries, objects, optimizers, passive, tensors
-from devdoctor.repair import placing
-from devdoctor.report import Path, Placement
+from devdoctor.evidence.live import libraries, modules, optimizers, safe_read, tensors
+from devdoctor.findings import Path, Placement
+from devdoctor.repair.apply import move_tensors
 
 _ROOT = Path("")
 
@@ -32,11 +32,11 @@ def move(obj: Any, device: torch.device | str | int | None, dtype: torch.dtype |
 
 
 def _is_stateful(obj: object) -> bool:
-    return objects.is_module(obj) or objects.is_optimizer(obj) or objects.is_distribution(obj)
+    return modules.is_module(obj) or modules.is_optimizer(obj) or modules.is_distribution(obj)
 
 
 def _is_batch(obj: object) -> bool:
-    return passive.length(obj) is not None or (dataclasses.is_dataclass(obj) and not isinstance(obj, type))
+    return safe_read.length(obj) is not None or (dataclasses.is_dataclass(obj) and not isinstance(obj, type))
 
 
 def _moved(obj: Any, to: Placement, copies: dict[int, Any]) -> Any:
@@ -57,18 +57,18 @@ def _moved(obj: Any, to: Placement, copies: dict[int, Any]) -> Any:
         if dataclasses.is_dataclass(obj):
             for field in dataclasses.fields(obj):
                 object.__setattr__(twin, field.name, _moved(getattr(obj, field.name), to, copies))
-        for key, member in passive.items(obj):
-            placing.put({"": twin}, _ROOT.child(key), _moved(member, to, copies))
+        for key, member in safe_read.items(obj):
+            move_tensors.put({"": twin}, _ROOT.child(key), _moved(member, to, copies))
     return copies.get(id(obj), obj)
 
 
 def _move_in_place(obj: Any, to: Placement) -> None:
     namespace = {"": obj}
-    if objects.is_optimizer(obj):
+    if modules.is_optimizer(obj):
         for parameter in optimizers.parameters(obj):
-            placing.placed(parameter, to if parameter.is_floating_point() else Placement(to.device))
-        placing.place(namespace, placing.state_targets(obj, _ROOT))
+            move_tensors.placed(parameter, to if parameter.is_floating_point() else Placement(to.device))
+        move_tensors.place(namespace, move_tensors.state_targets(obj, _ROOT))
         return
-    if objects.is_module(obj):
-        placing.move_module(obj, to)
-    placing.place(namespace, placing.targets_in(obj, _ROOT, to, deep=True), with_bases=True)
+    if modules.is_module(obj):
+        move_tensors.move_module(obj, to)
+    move_tensors.place(namespace, move_tensors.targets_in(obj, _ROOT, to, deep=True), with_bases=True)

@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from devdoctor.evidence import objects, optimizers, passive, tensors
-from devdoctor.report import Path, Placement
+from devdoctor.evidence.live import modules, optimizers, safe_read, tensors
+from devdoctor.findings import Path, Placement
 
 Namespace = MutableMapping[str, Any]
 Targets = dict[Path, Placement]
@@ -22,27 +22,27 @@ def put(namespace: Namespace, path: Path, value: object) -> None:
         namespace[path.root] = value
         return
     above, (kind, name) = Path(path.root, path.keys[:-1]), path.keys[-1]
-    owner = passive.resolve(namespace, above)
-    if (mapping := passive.as_dict(owner)) is not None and kind != "attribute":
+    owner = safe_read.resolve(namespace, above)
+    if (mapping := safe_read.as_dict(owner)) is not None and kind != "attribute":
         dict.__setitem__(mapping, next(itertools.islice(mapping, int(name), None)) if kind == "nth" else name, value)
-    elif passive.is_a(owner, tuple):
-        members = [value if key.name == name else each for key, each in passive.items(owner)]
+    elif safe_read.is_a(owner, tuple):
+        members = [value if key.name == name else each for key, each in safe_read.items(owner)]
         put(namespace, above, tuple.__new__(type(owner), members))
     elif kind == "item":
         owner[name] = value
     else:
-        stores = [passive.fields(owner).get(each, {}) for each in passive.MODULE_REGISTRIES]
+        stores = [safe_read.fields(owner).get(each, {}) for each in safe_read.MODULE_REGISTRIES]
         if (store := next((each for each in stores if name in each), None)) is not None:
             store[name] = value
         else:
-            (type if passive.is_a(owner, type) else object).__setattr__(owner, str(name), value)
+            (type if safe_read.is_a(owner, type) else object).__setattr__(owner, str(name), value)
 
 
 def targets_in(obj: object, path: Path, to: Placement, *, deep: bool) -> Targets:
     """Where each tensor under an object should go. As in `Module.to`, a dtype applies to floating tensors only."""
     found = {}
-    for each in objects.tensors_in(obj):
-        if deep or not objects.is_module(obj) or all(link.is_registered for link in each.chain()[1:]):
+    for each in modules.tensors_in(obj):
+        if deep or not modules.is_module(obj) or all(link.is_registered for link in each.chain()[1:]):
             own = tensors.placement(each.obj)
             recast = to.dtype and (own.dtype in tensors.FLOATS or each.obj is obj)
             found[path.child(*each.path.keys)] = Placement(to.device or own.device, to.dtype if recast else own.dtype)
@@ -63,7 +63,7 @@ def is_at(tensor: torch.Tensor, target: Placement) -> bool:
 
 def place(namespace: Namespace, targets: Targets, *, with_bases: bool = False) -> None:
     """`with_bases` also moves a trainable leaf of which a target is only a view."""
-    pending = {path: passive.resolve(namespace, path) for path in targets}
+    pending = {path: safe_read.resolve(namespace, path) for path in targets}
     # A view of a trainable leaf has to be cut again from the moved leaf, or it would stop following it.
     views = {path: each._base for path, each in pending.items() if _is_trainable_leaf(each._base)}
     shared = collections.Counter(map(id, pending.values()))
@@ -106,4 +106,6 @@ def move_module(module: torch.nn.Module, to: Placement) -> None:
 
 
 def _is_trainable_leaf(tensor: torch.Tensor | None) -> bool:
-    return tensor is not None and tensor.is_leaf and (tensor.requires_grad or passive.is_a(tensor, torch.nn.Parameter))
+    return (
+        tensor is not None and tensor.is_leaf and (tensor.requires_grad or safe_read.is_a(tensor, torch.nn.Parameter))
+    )

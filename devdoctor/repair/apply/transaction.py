@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 
 import torch
 
-from devdoctor.evidence import objects, passive, tensors
-from devdoctor.evidence.cells import CellLog
-from devdoctor.repair import placing
-from devdoctor.repair.refusal import Refused
-from devdoctor.report import Path, Placement
+from devdoctor.evidence.live import modules, safe_read, tensors
+from devdoctor.evidence.source.cells import CellLog
+from devdoctor.findings import Path, Placement
+from devdoctor.repair.apply import move_tensors
+from devdoctor.repair.apply.refusal import Refused
 
 _LOSSLESS = {
     "float16": ("float32", "float64"),
@@ -36,7 +36,7 @@ class _Former:
 class Transaction:
     """An inverse may hold paths, plain values and CPU tensors, but nothing that keeps GPU memory."""
 
-    namespace: placing.Namespace
+    namespace: move_tensors.Namespace
     cells: CellLog
     limit: int  # bytes
     kept: int = 0
@@ -70,7 +70,7 @@ class Transaction:
         self.left |= {path: undone.left[path] for path, known in self.left.items() if undone.found.get(path) == known}
 
     def _identity(self, path: Path) -> int:
-        return id(passive.resolve(self.namespace, path))
+        return id(safe_read.resolve(self.namespace, path))
 
     def keep(self, tensor: torch.Tensor) -> torch.Tensor:
         self.kept += tensors.size_in_bytes(tensor)
@@ -80,39 +80,44 @@ class Transaction:
             )
         return tensor.detach().to("cpu", copy=True)
 
-    def place(self, root: Path, targets: placing.Targets, to: Placement | None = None) -> None:
+    def place(self, root: Path, targets: move_tensors.Targets, to: Placement | None = None) -> None:
         """Bring tensors to their targets. With `to`, the root is a module, and moves through its own method."""
         namespace = self.namespace
-        current = {path: passive.resolve(namespace, path) for path in targets}
+        current = {path: safe_read.resolve(namespace, path) for path in targets}
         former = {
             path: self._former(each, targets[path])
             for path, each in current.items()
-            if not placing.is_at(each, targets[path])
+            if not move_tensors.is_at(each, targets[path])
         }
         devices = {tensors.placement(each).device for each in current.values()}
         del current
 
         def inverse() -> None:
             unchanged = {path: each for path, each in former.items() if _is_as_left(namespace, path, each)}
-            if to and to.device and len(devices) == 1 and objects.is_module(module := passive.resolve(namespace, root)):
-                placing.move_module(module, Placement(next(iter(devices))))
-            present = [path for path in former if tensors.is_tensor(passive.resolve(namespace, path))]
-            placing.place(namespace, {path: former[path].placement for path in present})
+            if (
+                to
+                and to.device
+                and len(devices) == 1
+                and modules.is_module(module := safe_read.resolve(namespace, root))
+            ):
+                move_tensors.move_module(module, Placement(next(iter(devices))))
+            present = [path for path in former if tensors.is_tensor(safe_read.resolve(namespace, path))]
+            move_tensors.place(namespace, {path: former[path].placement for path in present})
             for path, each in unchanged.items():
                 if each.is_same_object:
-                    placing.put(namespace, path, each.original)
+                    move_tensors.put(namespace, path, each.original)
                 else:
-                    passive.resolve(namespace, path).data.copy_(each.original)
+                    safe_read.resolve(namespace, path).data.copy_(each.original)
 
         self.on_undo(root, inverse)
         if to:
-            placing.move_module(passive.resolve(namespace, root), to)
-        placing.place(namespace, targets)
+            move_tensors.move_module(safe_read.resolve(namespace, root), to)
+        move_tensors.place(namespace, targets)
 
     def _former(self, tensor: torch.Tensor, target: Placement) -> _Former:
         was = tensors.placement(tensor)
         size = tensors.size_in_bytes(tensor)
-        is_plain = was.device == "cpu" and not tensor.requires_grad and not passive.is_a(tensor, torch.nn.Parameter)
+        is_plain = was.device == "cpu" and not tensor.requires_grad and not safe_read.is_a(tensor, torch.nn.Parameter)
         if is_plain and self.kept + size <= self.limit:  # putting it back also restores its aliases and views
             self.kept += size
             return _Former(was, tensor, True)
@@ -120,9 +125,9 @@ class Transaction:
         return _Former(was, None if is_exact else self.keep(tensor), False)
 
 
-def _is_as_left(namespace: placing.Namespace, path: Path, former: _Former) -> bool:
+def _is_as_left(namespace: move_tensors.Namespace, path: Path, former: _Former) -> bool:
     """Whether nothing has written to the tensor since the fix; if something has, that is the user's to keep."""
-    tensor = passive.resolve(namespace, path)
+    tensor = safe_read.resolve(namespace, path)
     if former.original is None or not tensors.is_tensor(tensor) or tensor.shape != former.original.shape:
         return False
     now = tensor.detach().cpu()

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import collections
 
-from devdoctor.evidence import libraries, passive, syntax, tensors, values
-from devdoctor.evidence.evaluate import value_of
-from devdoctor.evidence.program import Site
-from devdoctor.evidence.suspects import Suspect
-from devdoctor.repair import spelling
+from devdoctor.evidence.failure.suspects import Suspect
+from devdoctor.evidence.infer.expressions import value_of
+from devdoctor.evidence.live import libraries, safe_read, tensors, values
+from devdoctor.evidence.program.scopes import Site
+from devdoctor.evidence.source import nodes
+from devdoctor.repair.propose import spelling
 
 
 def converted_batch(site: Site, name: str, batch: object, suspect: Suspect) -> str | None:
@@ -16,11 +17,11 @@ def converted_batch(site: Site, name: str, batch: object, suspect: Suspect) -> s
     call = spelling.conversion(site, suspect.aspect, suspect.want)
     # A `to` of the user's own that has been called already is what left this tensor out.
     has_missed = libraries.is_user_package(libraries.package_of(type(batch))) and any(
-        syntax.called_name(hop.site.node) == "to" for hop in suspect.trail
+        nodes.called_name(hop.site.node) == "to" for hop in suspect.trail
     )
     if (
         suspect.aspect == "device"
-        and passive.class_attribute(type(batch), "to") is not passive.MISSING
+        and safe_read.class_attribute(type(batch), "to") is not safe_read.MISSING
         and not has_missed
     ):
         return f"{name}.to({spelling.device(site, suspect.want)})"
@@ -28,14 +29,14 @@ def converted_batch(site: Site, name: str, batch: object, suspect: Suspect) -> s
         return None
     if any(len(keys) > 1 for keys, _ in values.of(batch).leaves()):
         return None
-    if names := passive.field_names(type(batch)):
-        wrong = [each for each in names if _is_wrong(passive.attribute(batch, each), suspect)]
-        if passive.is_a(batch, tuple):
+    if names := safe_read.field_names(type(batch)):
+        wrong = [each for each in names if _is_wrong(safe_read.attribute(batch, each), suspect)]
+        if safe_read.is_a(batch, tuple):
             return f"{name}._replace({', '.join(f'{each}={name}.{each}{call}' for each in wrong)})"
-        cls = passive.class_name(type(batch))
+        cls = safe_read.class_name(type(batch))
         maker = cls if value_of(site.imagine(cls)).live is type(batch) else f"type({name})"
         return f"{maker}({', '.join(f'{each}={name}.{each}{call * (each in wrong)}' for each in names)})"
-    members = [each for _, each in passive.items(batch, 1000)]
+    members = [each for _, each in safe_read.items(batch, 1000)]
     tests = []
     if not all(map(tensors.is_tensor, members)):
         tests.append(f"{spelling.torch_name(site, 'is_tensor')}(v)")

@@ -5,14 +5,17 @@ from __future__ import annotations
 import ast
 import itertools
 
-from devdoctor.evidence import bindings, moves, objects, optimizers, syntax, trail
-from devdoctor.evidence.program import Program, Site
-from devdoctor.evidence.results import converted
-from devdoctor.evidence.suspects import Suspect
-from devdoctor.repair import edits, spelling, steps
-from devdoctor.repair.conversion import Conversion
-from devdoctor.repair.patch import Patch
-from devdoctor.report import Path, Placement
+from devdoctor.evidence.failure.suspects import Suspect
+from devdoctor.evidence.flow import module_moves, trail
+from devdoctor.evidence.infer.call_results import converted
+from devdoctor.evidence.live import modules, optimizers
+from devdoctor.evidence.program import bindings
+from devdoctor.evidence.program.scopes import Program, Site
+from devdoctor.evidence.source import nodes
+from devdoctor.findings import Path, Placement
+from devdoctor.repair.propose import kernel_steps, spelling, text_edits
+from devdoctor.repair.propose.for_tensor import Conversion
+from devdoctor.repair.propose.patch import Patch
 
 _IDLE = frozenset(
     {
@@ -40,13 +43,13 @@ _IDLE = frozenset(
 
 def relocate(suspect: Suspect) -> Conversion | None:
     module, program = suspect.value.live, suspect.program
-    held = objects.parameters(module)
+    held = modules.parameters(module)
     stateful = [each for each in optimizers.holding(program.inventory, held) if any(optimizers.state(each.obj))]
-    live = steps.convert(program, program.inventory.path(module), suspect.goal)
+    live = kernel_steps.convert(program, program.inventory.path(module), suspect.goal)
     for each in stateful:
-        live += steps.reseat(program, each.obj)
-    earlier = moves.last_move_to(module, suspect.aspect, suspect.have, program)
-    is_own = len(moves.lineage_of(module, program)) == 1
+        live += kernel_steps.reseat(program, each.obj)
+    earlier = module_moves.last_move_to(module, suspect.aspect, suspect.have, program)
+    is_own = len(module_moves.lineage_of(module, program)) == 1
     found = _after_move(suspect, earlier) if earlier and is_own else _at_origin(suspect)
     found = found or _late(suspect, [str(each.path) for each in stateful])
     return found and Conversion(found.patch + live, found.site, found.where)
@@ -70,34 +73,34 @@ def _at_origin(suspect: Suspect) -> Conversion | None:
         return None  # it was right at first, and something has taken it away since
     call = spelling.conversion(spot.site, suspect.aspect, suspect.want)
     if trail.decides_only(spot.site, suspect.aspect):
-        return Conversion(edits.replace_method(spot.site, call), spot.site, "where it is made")
-    return Conversion(edits.chain(spot.site, call), spot.site, "where it is made")
+        return Conversion(text_edits.replace_method(spot.site, call), spot.site, "where it is made")
+    return Conversion(text_edits.chain(spot.site, call), spot.site, "where it is made")
 
 
 def _after_move(suspect: Suspect, move: Site) -> Conversion | None:
     """It was taken away for a while, as for saving: bring it back once that is over."""
-    statement, receiver = syntax.statement(move.node), syntax.receiver(move.node)
-    if statement is None or receiver is None or not syntax.is_reference(receiver):
+    statement, receiver = nodes.statement(move.node), nodes.receiver(move.node)
+    if statement is None or receiver is None or not nodes.is_reference(receiver):
         return _at_origin(suspect)
-    if move.scope.function is None and not syntax.loops_around(statement):
+    if move.scope.function is None and not nodes.loops_around(statement):
         return None
     name = move.at(receiver).text
     block = next(
         each
-        for _, each in ast.iter_fields(syntax.parent(statement) or statement)
+        for _, each in ast.iter_fields(nodes.parent(statement) or statement)
         if isinstance(each, list) and statement in each
     )
     last = [each for each in block[block.index(statement) :] if name in move.at(each).text][-1]
     if isinstance(last, ast.Return):
         return None
     code = name + spelling.conversion(move.at(last), suspect.aspect, suspect.want)
-    return Conversion(edits.insert_after(move.at(last), code), move, "again afterwards")
+    return Conversion(text_edits.insert_after(move.at(last), code), move, "again afterwards")
 
 
 def before_failure(path: Path, program: Program) -> Site | None:
     """The first statement of the failed cell that runs the object, if it exists by then."""
     now = program.now
-    failing = syntax.outermost_statement(now.node) if now.scope.now else None
+    failing = nodes.outermost_statement(now.node) if now.scope.now else None
     if failing is None:
         return None
     body = now.scope.source.tree.body
@@ -111,7 +114,7 @@ def _late(suspect: Suspect, stateful: list[str]) -> Conversion | None:
         return None
     lines = [f"{path}{spelling.conversion(statement, suspect.aspect, suspect.want)}", *map(reload_state, stateful)]
     return Conversion(
-        sum((edits.insert_before(statement, each) for each in lines), Patch()), statement, "before it is used"
+        sum((text_edits.insert_before(statement, each) for each in lines), Patch()), statement, "before it is used"
     )
 
 
@@ -121,13 +124,11 @@ def _has_been_used(binding: bindings.Binding) -> bool:
     for use in bindings.uses(binding) if binding.is_global else ():
         function = use.scope.name
         callers = [each.outermost for each in program.calls(function)] if use.scope.function else [use]
-        above, method = syntax.parent(use.node), syntax.method_call(use.node)
-        runs = isinstance(above, ast.Call | ast.keyword) and syntax.called_name(above) != "print"
-        statement = syntax.statement(use.node) or use.node
-        runs |= any(
-            syntax.called_name(each) in ("clone", "deepcopy", "detach", "numpy") for each in ast.walk(statement)
-        )
+        above, method = nodes.parent(use.node), nodes.method_call(use.node)
+        runs = isinstance(above, ast.Call | ast.keyword) and nodes.called_name(above) != "print"
+        statement = nodes.statement(use.node) or use.node
+        runs |= any(nodes.called_name(each) in ("clone", "deepcopy", "detach", "numpy") for each in ast.walk(statement))
         is_earlier = any(each.scope.function is None and each.scope.now is None for each in callers)
-        if is_earlier and (runs or (method and syntax.called_name(method) not in _IDLE)):
+        if is_earlier and (runs or (method and nodes.called_name(method) not in _IDLE)):
             return True
     return False

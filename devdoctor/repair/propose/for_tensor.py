@@ -6,18 +6,22 @@ import ast
 import itertools
 from dataclasses import dataclass
 
-from devdoctor.evidence import bindings, calls, libraries, objects, passive, sharing, syntax, tensors, torch_api, trail
-from devdoctor.evidence.bindings import Binding
-from devdoctor.evidence.evaluate import value_of
-from devdoctor.evidence.operations import operation_at
-from devdoctor.evidence.program import Site
-from devdoctor.evidence.suspects import Suspect
-from devdoctor.evidence.tolerance import Tolerance
-from devdoctor.evidence.trail import Hop
-from devdoctor.repair import edits, spelling, steps
-from devdoctor.repair.batches import converted_batch
-from devdoctor.repair.patch import Patch
-from devdoctor.report import Key, Path
+from devdoctor.evidence.failure.suspects import Suspect
+from devdoctor.evidence.flow import aliasing, trail
+from devdoctor.evidence.flow.other_uses import Tolerance
+from devdoctor.evidence.flow.trail import Hop
+from devdoctor.evidence.infer import user_calls
+from devdoctor.evidence.infer.expressions import value_of
+from devdoctor.evidence.infer.operations import operation_at
+from devdoctor.evidence.live import libraries, modules, safe_read, tensors, torch_names
+from devdoctor.evidence.program import bindings
+from devdoctor.evidence.program.bindings import Binding
+from devdoctor.evidence.program.scopes import Site
+from devdoctor.evidence.source import nodes
+from devdoctor.findings import Key, Path
+from devdoctor.repair.propose import kernel_steps, spelling, text_edits
+from devdoctor.repair.propose.for_batch import converted_batch
+from devdoctor.repair.propose.patch import Patch
 
 
 @dataclass(frozen=True)
@@ -31,8 +35,8 @@ def convert(suspect: Suspect) -> Conversion | None:
     """Walk up the trail for as long as nothing else would notice, and edit at the last good place."""
     hops = _editable_part(suspect)
     tolerance = Tolerance(suspect.aspect, suspect.want, {hop.site.node for hop in hops})
-    is_shared = sharing.is_written(suspect.trail)
-    best = None if sharing.is_write(suspect.site) else at_expression(suspect, hops[0], "where it is used")
+    is_shared = aliasing.is_written(suspect.trail)
+    best = None if aliasing.is_write(suspect.site) else at_expression(suspect, hops[0], "where it is used")
     live, has_own_variable = Patch(), False
     for before, hop in itertools.pairwise(hops):
         if not _may_pass(hop, tolerance):
@@ -45,11 +49,11 @@ def convert(suspect: Suspect) -> Conversion | None:
         is_whole_batch = bool(before.keys) and (bool(hop.keys) or hop.is_target)
         if is_whole_batch and (has_own_variable or suspect.aspect == "dtype" or (best and not hop.is_target)):
             continue
-        if (is_shared and not sharing.is_fresh(hop.site)) or _overrides_the_user(suspect, hop):
+        if (is_shared and not aliasing.is_fresh(hop.site)) or _overrides_the_user(suspect, hop):
             continue
         if found := _at_hop(suspect, before, hop):
             # What a loop of the failed cell makes afresh on every round needs no help in the kernel.
-            is_remade = found.site.scope.now is not None and bool(syntax.loops_around(found.site.node))
+            is_remade = found.site.scope.now is not None and bool(nodes.loops_around(found.site.node))
             best = found if is_remade else Conversion(found.patch + live, found.site, found.where)
             has_own_variable |= bool(hop.via and hop.via.kind == "assignment" and not before.keys)
     return best
@@ -60,7 +64,7 @@ def _editable_part(suspect: Suspect) -> list[Hop]:
     for hop in suspect.trail[1:] if suspect.want != "cpu" else ():  # what is on a GPU is there on purpose
         last = hops[-1]
         is_step_within = hop.via is None and hop.returned_to is None and not last.keys
-        if suspect.aspect == "dtype" and is_step_within and not sharing.only_passes_on(last.site):
+        if suspect.aspect == "dtype" and is_step_within and not aliasing.only_passes_on(last.site):
             break  # a cast before the arithmetic would change its result
         is_one_of_many = isinstance(last.site.node, ast.ListComp) and last.keys and type(last.keys[0]) is int
         if is_one_of_many and last.site.outermost.scope not in suspect.program.running:
@@ -79,25 +83,25 @@ def _at_hop(suspect: Suspect, before: Hop, hop: Hop) -> Conversion | None:
         return None  # a move reads best at the end of its line
     if _is_argument(hop):
         return at_expression(suspect, hop, "where it is passed in")
-    return at_expression(suspect, hop, "where it is read" if syntax.is_reference(hop.site.node) else "where it is made")
+    return at_expression(suspect, hop, "where it is read" if nodes.is_reference(hop.site.node) else "where it is made")
 
 
 def at_expression(suspect: Suspect, hop: Hop, where: str) -> Conversion | None:
     site, aspect, want = hop.site, suspect.aspect, suspect.want
-    if syntax.is_imagined(site.node) or isinstance(getattr(site.node, "ctx", None), ast.Store):
+    if nodes.is_imagined(site.node) or isinstance(getattr(site.node, "ctx", None), ast.Store):
         return None
     if hop.keys:
-        is_plain = syntax.is_reference(site.node) and len(hop.keys) == 1
+        is_plain = nodes.is_reference(site.node) and len(hop.keys) == 1
         code = converted_batch(site, site.text, value_of(site).live, suspect) if is_plain else None
-        return Conversion(edits.replace(site, code), site, where) if code else None
+        return Conversion(text_edits.replace(site, code), site, where) if code else None
     if _takes_keyword(site, suspect):
-        patch = edits.set_keyword(site, aspect, spelling.keyword_value(site, aspect, want))
+        patch = text_edits.set_keyword(site, aspect, spelling.keyword_value(site, aspect, want))
     elif _is_replaceable(site, suspect):
-        patch = edits.replace_method(site, spelling.conversion(site, aspect, want))
-    elif syntax.called_name(site.node) == "Parameter" or syntax.keyword(site.node, "requires_grad"):
+        patch = text_edits.replace_method(site, spelling.conversion(site, aspect, want))
+    elif nodes.called_name(site.node) == "Parameter" or nodes.keyword(site.node, "requires_grad"):
         return None  # a copy of it would be no leaf
     else:
-        patch = edits.chain(site, spelling.conversion(site, aspect, want))
+        patch = text_edits.chain(site, spelling.conversion(site, aspect, want))
     return Conversion(patch, site, where)
 
 
@@ -116,7 +120,7 @@ def _may_pass(hop: Hop, tolerance: Tolerance) -> bool:
         callee, caller = hop.site.scope, hop.returned_to.scope
         is_cached = any("cache" in ast.unparse(each) for each in getattr(callee.function, "decorator_list", ()))
         # A layer may run on any device, and a plain function that it calls has no way to follow it.
-        loses_layer = objects.is_module(caller.instance) and not objects.is_module(callee.instance)
+        loses_layer = modules.is_module(caller.instance) and not modules.is_module(callee.instance)
         return not is_cached and not loses_layer and tolerance.of_callers(callee)
     # What a layer is given is for its caller to put right.
     return (
@@ -128,26 +132,26 @@ def _may_pass(hop: Hop, tolerance: Tolerance) -> bool:
 
 def _overrides_the_user(suspect: Suspect, hop: Hop) -> bool:
     """A tensor that was sent to the CPU on purpose stays there, and is copied where it is needed."""
-    return suspect.have == "cpu" and syntax.called_name(hop.site.node) == "cpu"
+    return suspect.have == "cpu" and nodes.called_name(hop.site.node) == "cpu"
 
 
 def _takes_keyword(site: Site, suspect: Suspect) -> bool:
     name = operation_at(site).name if isinstance(site.node, ast.Call) else ""
-    if not (name in torch_api.FACTORIES or name.endswith("_like")) or not calls.is_explicit(site.node):
+    if not (name in torch_names.FACTORIES or name.endswith("_like")) or not user_calls.is_explicit(site.node):
         return False
     if suspect.aspect == "dtype":
-        is_random = name in torch_api.RANDOM_FACTORIES
+        is_random = name in torch_names.RANDOM_FACTORIES
         return not is_random or (
             suspect.have in tensors.FLOATS and suspect.want in tensors.FLOATS and _is_redrawn(site)
         )
-    if name in torch_api.RANDOM_FACTORIES:  # another device draws other numbers from the same seed
-        is_leaf = syntax.keyword(site.node, "requires_grad") is not None
-        return not syntax.keyword(site.node, "generator") and (is_leaf or _is_redrawn(site))
+    if name in torch_names.RANDOM_FACTORIES:  # another device draws other numbers from the same seed
+        is_leaf = nodes.keyword(site.node, "requires_grad") is not None
+        return not nodes.keyword(site.node, "generator") and (is_leaf or _is_redrawn(site))
     return True
 
 
 def _is_redrawn(site: Site) -> bool:
-    return bool(syntax.loops_around(site.node)) or site.scope.name not in ("", "__init__")
+    return bool(nodes.loops_around(site.node)) or site.scope.name not in ("", "__init__")
 
 
 def _is_replaceable(site: Site, suspect: Suspect) -> bool:
@@ -161,9 +165,9 @@ def _after_binding(suspect: Suspect, binding: Binding, read: Hop) -> Conversion 
     """`x = x.to(device)` as the first thing after a loop, a function or an unpacking has bound `x`."""
     holder = binding.target.at(binding.holder)
     if isinstance(holder.node, ast.For | ast.FunctionDef):
-        statement, insert = edits.first_statement(holder), edits.assign_before
+        statement, insert = text_edits.first_statement(holder), text_edits.assign_before
     elif isinstance(holder.node, ast.Assign):
-        statement, insert = holder, edits.assign_after
+        statement, insert = holder, text_edits.assign_after
     else:
         return None
     code: str | None = binding.name + spelling.conversion(statement, suspect.aspect, suspect.want)
@@ -184,7 +188,7 @@ def _before_the_loop(suspect: Suspect, read: Hop, tolerance: Tolerance) -> Conve
     binding = bindings.binding_of(site) if isinstance(site.node, ast.Name) else None
     if not binding or not value.is_live or not value.is_tensor or tensors.read(value.live, "requires_grad"):
         return None
-    loops = [each for each in syntax.loops_around(site.node) if not syntax.contains(each, binding.holder)]
+    loops = [each for each in nodes.loops_around(site.node) if not nodes.contains(each, binding.holder)]
     if not loops or (site.scope.function and binding.target.scope is not site.scope):
         return None
     start = site.at(loops[-1])
@@ -192,13 +196,15 @@ def _before_the_loop(suspect: Suspect, read: Hop, tolerance: Tolerance) -> Conve
         use
         for use in bindings.uses(binding)
         if (use.scope.function and use.scope is not site.scope)
-        or (use.scope is site.scope and syntax.start(use.node) >= syntax.start(start.node))
+        or (use.scope is site.scope and nodes.start(use.node) >= nodes.start(start.node))
     )
     if not tolerance.of_all(later):
         return None
     code = binding.name + spelling.conversion(start, suspect.aspect, suspect.want)
     return Conversion(
-        edits.assign_before(start, binding.name, code) + live_steps(suspect, binding, read), start, "before the loop"
+        text_edits.assign_before(start, binding.name, code) + live_steps(suspect, binding, read),
+        start,
+        "before the loop",
     )
 
 
@@ -221,7 +227,7 @@ def live_steps(suspect: Suspect, binding: Binding, read: Hop) -> Patch:
         for key in read.keys:
             if type(key) is not str and type(key) is not int:
                 break  # any item
-            is_item = passive.item(passive.resolve(program.namespace, path), key) is not passive.MISSING
+            is_item = safe_read.item(safe_read.resolve(program.namespace, path), key) is not safe_read.MISSING
             path = path.child(Key("item" if is_item else "attribute", key))
-        patch += steps.convert(program, path, suspect.goal, only=suspect.have)
+        patch += kernel_steps.convert(program, path, suspect.goal, only=suspect.have)
     return patch

@@ -1,28 +1,30 @@
-"""Describes live steps, as data that names an object and records how it looked. `actions.py` carries them out."""
+"""Describes live steps, as data that names an object and records how it looked. `apply/` carries them out."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from devdoctor.evidence import loaders, objects, optimizers, passive, syntax, tensors
-from devdoctor.evidence.operations import Operand
-from devdoctor.evidence.program import Program
-from devdoctor.evidence.walk import MAX_ITEMS, Found
-from devdoctor.repair import edits
-from devdoctor.repair.patch import Patch
-from devdoctor.report import Action, Key, Path, Placement, Step
+from devdoctor.evidence.infer.operations import Operand
+from devdoctor.evidence.live import modules, optimizers, safe_read, tensors
+from devdoctor.evidence.live.walk import MAX_ITEMS, Found
+from devdoctor.evidence.program.scopes import Program
+from devdoctor.evidence.source import nodes
+from devdoctor.findings import Action, Key, Path, Placement, Step
+from devdoctor.repair.propose import text_edits
+from devdoctor.repair.propose.patch import Patch
+from devdoctor.rules.sampling import loaders
 
 _NOWHERE = Placement()
 
 
 def stamp(obj: object) -> str:
     """Changes when the object is replaced, or any of its tensors is moved or cast."""
-    if objects.is_optimizer(obj):
+    if modules.is_optimizer(obj):
         held = [*optimizers.parameters(obj), *(each.tensor for each in optimizers.state(obj))]
-    elif objects.is_module(obj):
-        held = objects.registered(obj, "_parameters", "_buffers")
+    elif modules.is_module(obj):
+        held = modules.registered(obj, "_parameters", "_buffers")
     else:
-        held = [each.obj for each in objects.tensors_in(obj, MAX_ITEMS)]
+        held = [each.obj for each in modules.tensors_in(obj, MAX_ITEMS)]
     return f"{id(obj)} {sorted({(str(each.device), str(each.dtype)) for each in map(tensors.placement, held)})}"
 
 
@@ -35,15 +37,15 @@ def step(
     *arguments: str | float | Path,
 ) -> Patch:
     """Empty for an object that no global leads to: that gets the edits alone. `{}` in the summary is its name."""
-    obj = passive.resolve(program.namespace, path) if path else passive.MISSING
-    if path is None or obj is passive.MISSING:
+    obj = safe_read.resolve(program.namespace, path) if path else safe_read.MISSING
+    if path is None or obj is safe_read.MISSING:
         return Patch()
     return Patch(steps=(Step(action, path, summary.replace("{}", f"`{path}`", 1), stamp(obj), to, arguments),))
 
 
 def convert(program: Program, path: Path | None, to: Placement, *, only: str = "") -> Patch:
     """Move or cast the tensors under a path; with `only`, just those that have that device or dtype."""
-    held = objects.tensors_in(passive.resolve(program.namespace, path), MAX_ITEMS) if path else []
+    held = modules.tensors_in(safe_read.resolve(program.namespace, path), MAX_ITEMS) if path else []
     placements = [tensors.placement(each.obj) for each in held]
     if only and not any(only in (each.device, each.dtype) for each in placements):
         return Patch()
@@ -64,13 +66,13 @@ def adopt(program: Program, optimizer: Found, newcomer: Path, *, like: Sequence[
 def set_loader_option(loader: Operand, name: str, value: int) -> Patch:
     """Change a keyword where a DataLoader is made, and the same attribute of the live one."""
     made, program = loaders.construction(loader), loader.site.scope.program
-    if made is None or syntax.keyword(made.node, name) is None:
+    if made is None or nodes.keyword(made.node, name) is None:
         return Patch()
     path = program.inventory.path(loader.value.live)
     live = step(
         program, "assign", path and path.child(Key("attribute", name)), f"{{}} becomes {value}", _NOWHERE, value
     )
-    return edits.set_keyword(made, name, repr(value)) + live
+    return text_edits.set_keyword(made, name, repr(value)) + live
 
 
 def reseat(program: Program, optimizer: object) -> Patch:

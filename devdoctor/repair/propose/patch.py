@@ -5,9 +5,9 @@ from __future__ import annotations
 import dataclasses
 from dataclasses import dataclass
 
-from devdoctor.evidence import syntax
-from devdoctor.evidence.source import Source, parse
-from devdoctor.report import Edit, Fix, Path, Safety, Step
+from devdoctor.evidence.source import nodes
+from devdoctor.evidence.source.parsing import Source, parse
+from devdoctor.findings import Edit, Fix, Path, Safety, Step
 
 
 @dataclass(frozen=True)
@@ -85,11 +85,11 @@ def _filled(template: str, assignments: list[tuple[str, str]]) -> str:
 def _swaps(source: Source, changes: list[Change]) -> list[Step]:
     """A function whose text changes needs the new code in the kernel too."""
     steps = []
-    for index, function in enumerate(syntax.functions(source.tree)):
-        start, last_line = source.offset(syntax.start(function)), syntax.end(function)[0]
+    for index, function in enumerate(nodes.functions(source.tree)):
+        start, last_line = source.offset(nodes.start(function)), nodes.end(function)[0]
         end = source.offset((last_line, 0)) + len(source.lines[last_line - 1].rstrip("\r\n"))
         if source.cell and any(start < each.start <= end for each in changes):
-            name = syntax.qualified_name(function)
+            name = nodes.qualified_name(function)
             summary = f"`{name}` gets the corrected code"
             steps.append(Step("swap_code", Path(name), summary, arguments=(source.cell.serial, index)))
     return steps

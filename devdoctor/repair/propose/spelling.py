@@ -6,17 +6,20 @@ import ast
 import collections
 import sys
 
-from devdoctor.evidence import bindings, intent, libraries, objects, syntax, tensors, torch_api
-from devdoctor.evidence.evaluate import value_of
-from devdoctor.evidence.program import Site
-from devdoctor.evidence.values import Aspect
+from devdoctor.evidence.failure import meant_device
+from devdoctor.evidence.infer.expressions import value_of
+from devdoctor.evidence.live import libraries, modules, tensors, torch_names
+from devdoctor.evidence.live.values import Aspect
+from devdoctor.evidence.program import bindings
+from devdoctor.evidence.program.scopes import Site
+from devdoctor.evidence.source import nodes
 
 
 def conversion(site: Site, aspect: Aspect, want: str) -> str:
     """The method call that gives a tensor that device or dtype: `.to(device)`, `.cuda()`, `.float()`."""
     if aspect == "dtype":
         like = _like_an_input(site, "dtype", want) if want in tensors.FLOATS and _in_layer(site) else None
-        method = torch_api.CAST_METHODS.get(want)
+        method = torch_names.CAST_METHODS.get(want)
         return f".to({like or torch_name(site, want)})" if like or not method else f".{method}()"
     if want == "cpu" and not _in_layer(site):
         return ".cpu()"
@@ -40,7 +43,7 @@ def device(site: Site, want: str) -> str:
     scope, program = site.scope, site.scope.program
     if like := _like_an_input(site, "device", want):
         return like
-    written = [each for each in intent.device_expressions(program) if _is_setting(each.node)]
+    written = [each for each in meant_device.device_expressions(program) if _is_setting(each.node)]
     counts = collections.Counter(ast.unparse(each.node) for each in written)
     candidates = [ast.unparse(each.node) for each in written if each.scope.node is scope.node and scope.function]
     if scope.self_name:
@@ -74,12 +77,12 @@ def torch_name(site: Site, dotted: str) -> str:
 def is_defined(site: Site, text: str) -> bool:
     """Whether the expression's variable exists by this point when the notebook is run from the top."""
     expression = site.imagine(text)
-    root = syntax.root_name(expression.node)
+    root = nodes.root_name(expression.node)
     if root is None:
         return False
     if site.scope.name == "__init__" and root.id == site.scope.self_name:
         stores = (each for each in site.scope.sites() if isinstance(getattr(each.node, "ctx", None), ast.Store))
-        return any(text.startswith(each.text) and syntax.end(each.node) < syntax.start(site.node) for each in stores)
+        return any(text.startswith(each.text) and nodes.end(each.node) < nodes.start(site.node) for each in stores)
     binding, now = bindings.binding_of(expression.at(root), root.id), site.scope.program.now
     if binding is None:  # a builtin, or bound where we cannot see, unless it is only bound later
         is_local = root.id in bindings.own_bindings(site.scope)
@@ -95,23 +98,23 @@ def is_defined(site: Site, text: str) -> bool:
 
 def _quoted(site: Site, text: str) -> str:
     """Before Python 3.12, an f-string cannot hold its own kind of quote."""
-    strings = (site.at(each).text for each in syntax.ancestors(site.node) if isinstance(each, ast.JoinedStr))
+    strings = (site.at(each).text for each in nodes.ancestors(site.node) if isinstance(each, ast.JoinedStr))
     return f"'{text}'" if any(each.endswith('"') for each in strings) else f'"{text}"'
 
 
 def _in_layer(site: Site) -> bool:
-    return objects.is_module(site.scope.instance) and site.scope.name != "__init__"
+    return modules.is_module(site.scope.instance) and site.scope.name != "__init__"
 
 
 def _weight_kinds(module: object) -> list[str]:
-    return [each for each in ("parameters", "buffers") if objects.registered(module, f"_{each}")][:1]
+    return [each for each in ("parameters", "buffers") if modules.registered(module, f"_{each}")][:1]
 
 
 def _like_an_input(site: Site, aspect: Aspect, want: str) -> str | None:
     function = site.scope.function
-    if not isinstance(function, syntax.Function) or site.scope.name == "__init__":
+    if not isinstance(function, nodes.Function) or site.scope.name == "__init__":
         return None
-    for parameter in syntax.parameter_nodes(function):
+    for parameter in nodes.parameter_nodes(function):
         value = value_of(site.imagine(parameter.arg))
         if value.is_tensor and getattr(value.placement, aspect) == want and not value.mixes_freely:
             return f"{parameter.arg}.{aspect}"
@@ -119,7 +122,7 @@ def _like_an_input(site: Site, aspect: Aspect, want: str) -> str | None:
 
 
 def _is_setting(node: ast.AST) -> bool:
-    return syntax.is_reference(node) and not syntax.is_imagined(node)
+    return nodes.is_reference(node) and not nodes.is_imagined(node)
 
 
 def _is_public(name: object) -> bool:

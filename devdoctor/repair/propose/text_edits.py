@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 import re
 
-from devdoctor.evidence import syntax
-from devdoctor.evidence.program import Site
-from devdoctor.evidence.source import Source
-from devdoctor.repair.patch import HOLE, Change, Patch
+from devdoctor.evidence.program.scopes import Site
+from devdoctor.evidence.source import nodes
+from devdoctor.evidence.source.parsing import Source
+from devdoctor.repair.propose.patch import HOLE, Change, Patch
 
 _STATEMENT_ORDER = 1 << 30
 _ATOMS = (ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.List, ast.ListComp)
@@ -49,10 +49,10 @@ def chain(site: Site, suffix: str) -> Patch:
 def set_keyword(call: Site, name: str, value: str) -> Patch:
     node = call.node
     assert isinstance(node, ast.Call)
-    if existing := syntax.keyword(node, name):
+    if existing := nodes.keyword(node, name):
         return replace(call.at(existing), value)
     source = call.scope.source
-    last = max([*node.args, *node.keywords], key=syntax.end, default=None)
+    last = max([*node.args, *node.keywords], key=nodes.end, default=None)
     close = source.extent(node)[1] - 1
     if last is None:
         return Patch((Change(source, close, close, f"{name}={value}"),))
@@ -75,9 +75,9 @@ def replace_method(call: Site, suffix: str) -> Patch:
 def insert_before(statement: Site, code: str, assignment: tuple[str, str] | None = None) -> Patch:
     source, node = statement.scope.source, statement.node
     if not _starts_line(source, node):
-        start = source.offset(syntax.start(node))
+        start = source.offset(nodes.start(node))
         return Patch((Change(source, start, start, f"{code}; ", -_STATEMENT_ORDER, assignment),))
-    number = min(syntax.start(each)[0] for each in (node, *getattr(node, "decorator_list", ())))
+    number = min(nodes.start(each)[0] for each in (node, *getattr(node, "decorator_list", ())))
     while (
         number > 1
         and source.lines[number - 2].lstrip().startswith("#")
@@ -91,11 +91,11 @@ def insert_before(statement: Site, code: str, assignment: tuple[str, str] | None
 
 def insert_after(statement: Site, code: str, assignment: tuple[str, str] | None = None) -> Patch:
     source, node = statement.scope.source, statement.node
-    end = source.offset(syntax.end(node))
+    end = source.offset(nodes.end(node))
     rest = re.match(r"[^\r\n]*", source.text[end:])
     assert rest
     if _starts_line(source, node) and re.fullmatch(r"\s*;?\s*(#.*)?", rest[0]):
-        end, text = end + rest.end(), f"{_newline(source)}{_indent(source, syntax.start(node)[0])}{code}"
+        end, text = end + rest.end(), f"{_newline(source)}{_indent(source, nodes.start(node)[0])}{code}"
     else:
         text = f"; {code}"
     return Patch((Change(source, end, end, text, _STATEMENT_ORDER, assignment),))
@@ -112,13 +112,13 @@ def assign_after(statement: Site, target: str, value: str) -> Patch:
 def wrap_in_block(statement: Site, header: str) -> Patch:
     """Put a simple statement or a loop under `with ...:`. Empty if it shares its line or has a long string."""
     source, node = statement.scope.source, statement.node
-    first, last = syntax.start(node)[0], syntax.end(node)[0]
+    first, last = nodes.start(node)[0], nodes.end(node)[0]
     strings = (each for each in ast.walk(node) if isinstance(each, ast.Constant | ast.JoinedStr))
-    is_simple = isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Expr | ast.Return | syntax.Loop)
+    is_simple = isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Expr | ast.Return | nodes.Loop)
     if (
         not is_simple
         or not _starts_line(source, node)
-        or any(syntax.start(each)[0] != syntax.end(each)[0] for each in strings)
+        or any(nodes.start(each)[0] != nodes.end(each)[0] for each in strings)
     ):
         return Patch()
     indent, unit = _indent(source, first), _indent_unit(source)
@@ -139,7 +139,7 @@ def first_statement(block: Site) -> Site:
 
 
 def _starts_line(source: Source, node: ast.AST) -> bool:
-    return not source.lines[syntax.start(node)[0] - 1][: source.column(syntax.start(node))].strip()
+    return not source.lines[nodes.start(node)[0] - 1][: source.column(nodes.start(node))].strip()
 
 
 def _indent(source: Source, number: int) -> str:

@@ -7,13 +7,14 @@ Sequence lengths for packing, split points and saved generator states are read b
 
 from __future__ import annotations
 
-from devdoctor.evidence import nearby, tensors
-from devdoctor.evidence.failure import Failure
-from devdoctor.evidence.operations import Operand, Operation
-from devdoctor.evidence.suspects import Suspect
-from devdoctor.repair import edits
-from devdoctor.repair.patch import Patch
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure import lookahead
+from devdoctor.evidence.failure.failure import Failure
+from devdoctor.evidence.failure.suspects import Suspect
+from devdoctor.evidence.infer.operations import Operand, Operation
+from devdoctor.evidence.live import tensors
+from devdoctor.repair.propose import text_edits
+from devdoctor.repair.propose.patch import Patch
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Remedy, Rule, Verdict
 
 _STATE_SETTERS = ("set_rng_state", "set_state", "set_rng_state_all")
@@ -26,11 +27,11 @@ def diagnose(failure: Failure) -> Verdict | None:
     if operand is None or not tensors.is_accelerator(operand.placement.device):
         return None
     suspect = Suspect(operand, "device", "cpu", "", failure.site)
-    later = filter(None, map(_host_argument, nearby.operations_ahead(failure.program)))
+    later = filter(None, map(_host_argument, lookahead.operations_ahead(failure.program)))
     patch = sum((_to_cpu(each) for each in (operand, *later) if tensors.is_accelerator(each.placement.device)), Patch())
     title = f"`{suspect.name}` is on {suspect.have}, but this argument must be on cpu"
-    return phrases.about(
-        suspect, [Remedy(f"Pass a CPU copy of `{suspect.name}`", patch)], title=title, cause=phrases.origin(suspect)
+    return wording.about(
+        suspect, [Remedy(f"Pass a CPU copy of `{suspect.name}`", patch)], title=title, cause=wording.origin(suspect)
     )
 
 
@@ -45,7 +46,9 @@ def _host_argument(operation: Operation) -> Operand | None:
 
 def _to_cpu(operand: Operand) -> Patch:
     return (
-        edits.surround(operand.site, "[t.cpu() for t in ", "]") if operand.keys else edits.chain(operand.site, ".cpu()")
+        text_edits.surround(operand.site, "[t.cpu() for t in ", "]")
+        if operand.keys
+        else text_edits.chain(operand.site, ".cpu()")
     )
 
 

@@ -9,16 +9,19 @@ from __future__ import annotations
 
 import ast
 
-from devdoctor.evidence import bindings, syntax, tensors, trail
-from devdoctor.evidence.evaluate import value_of
-from devdoctor.evidence.program import Site
-from devdoctor.evidence.results import converted
-from devdoctor.evidence.suspects import Suspect
-from devdoctor.evidence.tolerance import Tolerance
-from devdoctor.repair import edits
-from devdoctor.repair.conversion import live_steps
-from devdoctor.repair.patch import Patch
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure.suspects import Suspect
+from devdoctor.evidence.flow import trail
+from devdoctor.evidence.flow.other_uses import Tolerance
+from devdoctor.evidence.infer.call_results import converted
+from devdoctor.evidence.infer.expressions import value_of
+from devdoctor.evidence.live import tensors
+from devdoctor.evidence.program import bindings
+from devdoctor.evidence.program.scopes import Site
+from devdoctor.evidence.source import nodes
+from devdoctor.repair.propose import text_edits
+from devdoctor.repair.propose.for_tensor import live_steps
+from devdoctor.repair.propose.patch import Patch
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Remedy, Rule, Verdict
 
 
@@ -38,9 +41,11 @@ def explain(suspect: Suspect) -> Verdict | None:
                 and (call := _discarded(use, suspect))
                 and _can_keep(use, affected, suspect)
             ):
-                remedy = Remedy(f"Keep the result of `{call.text}`", edits.surround(call, f"{use.text} = ", "") + live)
-                cause = phrases.mark(call, "returns a copy, which is thrown away")
-                return phrases.about(suspect, [remedy], cause=cause, culprit=use.text)
+                remedy = Remedy(
+                    f"Keep the result of `{call.text}`", text_edits.surround(call, f"{use.text} = ", "") + live
+                )
+                cause = wording.mark(call, "returns a copy, which is thrown away")
+                return wording.about(suspect, [remedy], cause=cause, culprit=use.text)
     return None
 
 
@@ -54,16 +59,16 @@ def _can_keep(use: Site, affected: list[Site], suspect: Suspect) -> bool:
 
 def _comes_before(use: Site, read: Site) -> bool:
     if use.scope is read.scope:
-        return syntax.start(use.node) < syntax.start(read.node)
+        return nodes.start(use.node) < nodes.start(read.node)
     return use.scope.function is None and use.scope.program.has_run(use)
 
 
 def _discarded(use: Site, suspect: Suspect) -> Site | None:
     node, reaches = use.node, False
-    while (call := syntax.method_call(node)) and any(trail.decides(use.at(call), each) for each in ("device", "dtype")):
+    while (call := nodes.method_call(node)) and any(trail.decides(use.at(call), each) for each in ("device", "dtype")):
         node = call
         reaches |= getattr(converted(use.at(call), suspect.operand.placement), suspect.aspect) == suspect.want
-    return use.at(node) if reaches and isinstance(syntax.parent(node), ast.Expr) else None
+    return use.at(node) if reaches and isinstance(nodes.parent(node), ast.Expr) else None
 
 
 RULE = Rule(__name__, rank=20, explain=explain)

@@ -11,13 +11,14 @@ from __future__ import annotations
 
 import ast
 
-from devdoctor.evidence import nearby, tensors
-from devdoctor.evidence.failure import Failure
-from devdoctor.evidence.operations import Operation, operation_at
-from devdoctor.evidence.suspects import Suspect
-from devdoctor.repair import edits, spelling
-from devdoctor.repair.patch import Patch
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure import lookahead
+from devdoctor.evidence.failure.failure import Failure
+from devdoctor.evidence.failure.suspects import Suspect
+from devdoctor.evidence.infer.operations import Operation, operation_at
+from devdoctor.evidence.live import tensors
+from devdoctor.repair.propose import spelling, text_edits
+from devdoctor.repair.propose.patch import Patch
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Remedy, Rule, Verdict
 
 
@@ -34,16 +35,18 @@ def diagnose(failure: Failure) -> Verdict | None:
     every = [*found, *(each for operation in later for each in _stray_indices(operation))]
     patch = sum(
         (
-            edits.chain(each.site, ".cpu()" if each.want == "cpu" else spelling.conversion(site, "device", each.want))
+            text_edits.chain(
+                each.site, ".cpu()" if each.want == "cpu" else spelling.conversion(site, "device", each.want)
+            )
             for each in every
         ),
         Patch(),
     )
     first = found[0]
-    spans = [phrases.mark_operand(first.operand, site), phrases.origin(first)]
-    related = nearby.strays_ahead([], first.have, failure.program)  # what is selected may go on to meet the GPU
+    spans = [wording.mark_operand(first.operand, site), wording.origin(first)]
+    related = lookahead.strays_ahead([], first.have, failure.program)  # what is selected may go on to meet the GPU
     remedy = Remedy(f"Move the index to {first.want}", patch)
-    return Verdict(f"The index {phrases.contrast(first)}", first.name, spans, [remedy], related=related)
+    return Verdict(f"The index {wording.contrast(first)}", first.name, spans, [remedy], related=related)
 
 
 def _stray_indices(operation: Operation) -> list[Suspect]:

@@ -12,9 +12,9 @@ would fail next. It never brings the model to the CPU.
 
 from __future__ import annotations
 
-from devdoctor.evidence.suspects import Suspect
-from devdoctor.repair.conversion import convert
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure.suspects import Suspect
+from devdoctor.repair.propose.for_tensor import convert
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Rule, Verdict
 
 
@@ -23,8 +23,8 @@ def explain(suspect: Suspect) -> Verdict | None:
         return None
     is_guess = suspect.value.device is None
     caveat = "Its device could not be read, but every other operand is in the right place." if is_guess else ""
-    cause = phrases.origin(suspect, "never moved after this" if suspect.have == "cpu" else "")
-    return phrases.about(suspect, [phrases.remedy(suspect, convert(suspect), caveat)], cause=cause)
+    cause = wording.origin(suspect, "never moved after this" if suspect.have == "cpu" else "")
+    return wording.about(suspect, [wording.remedy(suspect, convert(suspect), caveat)], cause=cause)
 
 
 RULE = Rule(

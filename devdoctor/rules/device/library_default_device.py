@@ -14,13 +14,16 @@ from __future__ import annotations
 import ast
 import itertools
 
-from devdoctor.evidence import defaults, syntax, tensors, torch_api, trail
-from devdoctor.evidence.failure import Failure
-from devdoctor.evidence.operations import operation_at, short_text
-from devdoctor.evidence.program import Site
-from devdoctor.repair import edits, spelling
-from devdoctor.repair.patch import Patch
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure.failure import Failure
+from devdoctor.evidence.flow import trail
+from devdoctor.evidence.infer.operations import operation_at, short_text
+from devdoctor.evidence.live import tensors, torch_names
+from devdoctor.evidence.program import torch_defaults
+from devdoctor.evidence.program.scopes import Site
+from devdoctor.evidence.source import nodes
+from devdoctor.repair.propose import spelling, text_edits
+from devdoctor.repair.propose.patch import Patch
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Remedy, Rule, Verdict
 
 
@@ -38,27 +41,27 @@ def diagnose(failure: Failure) -> Verdict | None:
         want = next(iter(passed)) if made and len(passed) == 1 and have not in passed else None
     if want is None:
         return None
-    statement = syntax.statement(site.node)
+    statement = nodes.statement(site.node)
     header = f"with {spelling.torch_name(site, 'device')}({spelling.device(site, want)}):"
     patch = (
-        edits.wrap_in_block(site.at(statement), header)
-        if statement and not isinstance(statement, syntax.Loop)
+        text_edits.wrap_in_block(site.at(statement), header)
+        if statement and not isinstance(statement, nodes.Loop)
         else Patch()
     )
     callee = short_text(site.at(site.node.func) if isinstance(site.node, ast.Call) else site)
-    setting = defaults.device_setting(failure.program) if want == "cpu" else None
+    setting = torch_defaults.device_setting(failure.program) if want == "cpu" else None
     remedy = Remedy(
         f"Run that statement with {want} as the default device",
         patch,
         f"Whatever it makes without a device, its result perhaps, will be on {want}.",
     )
     spans = [
-        phrases.mark(site),
-        phrases.mark(made, f"on {have}, by default"),
-        phrases.mark(setting, f"new tensors are on {have} from here on"),
+        wording.mark(site),
+        wording.mark(made, f"on {have}, by default"),
+        wording.mark(setting, f"new tensors are on {have} from here on"),
     ]
     title = f"The default device is {have}, but `{short_text(site)}` needs a tensor of its own on {want}"
-    return Verdict(title, defaults.name_of(setting) or callee, spans, [remedy])
+    return Verdict(title, torch_defaults.name_of(setting) or callee, spans, [remedy])
 
 
 def _made_by_default(failure: Failure, default: str) -> Site | None:
@@ -68,11 +71,11 @@ def _made_by_default(failure: Failure, default: str) -> Site | None:
     # Parsing a library's file is slow, so its outer frames are read only when a global default is in force.
     outer = (each.site(failure.program) for each in failure.library[:-4:-1] if tensors.is_accelerator(default))
     for inner in itertools.chain([failure.innermost], map(operation_at, filter(None, outer))):
-        if inner.name in torch_api.RANDOM_FACTORIES and not syntax.keyword(inner.site.node, "device"):
+        if inner.name in torch_names.RANDOM_FACTORIES and not nodes.keyword(inner.site.node, "device"):
             return inner.site
         for operand in inner.tensors if inner is not failure.operation else ():
             origin = trail.trace(operand.site, "device")[-1].site
-            is_factory = operation_at(origin).name in torch_api.FACTORIES and not syntax.keyword(origin.node, "device")
+            is_factory = operation_at(origin).name in torch_names.FACTORIES and not nodes.keyword(origin.node, "device")
             if is_factory and operand.placement.device == default and not operand.value.mixes_freely:
                 return origin
     return None

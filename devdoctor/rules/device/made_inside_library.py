@@ -10,11 +10,13 @@ The fix is `review`, because it also puts on the GPU whatever else that call mak
 
 from __future__ import annotations
 
-from devdoctor.evidence import syntax, tensors, traced
-from devdoctor.evidence.failure import Failure
-from devdoctor.evidence.operations import short_text
-from devdoctor.repair import edits, spelling
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure import from_trace
+from devdoctor.evidence.failure.failure import Failure
+from devdoctor.evidence.infer.operations import short_text
+from devdoctor.evidence.live import tensors
+from devdoctor.evidence.source import nodes
+from devdoctor.repair.propose import spelling, text_edits
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Remedy, Rule, Verdict
 
 
@@ -26,13 +28,15 @@ def diagnose(failure: Failure) -> Verdict | None:
         spot = each.device_origin
         if each.placement.device != "cpu" or each.placement.shape == () or not spot or not spot.inside:
             continue
-        made, statement = traced.site_of(spot, failure.program), syntax.statement(site.node)
+        made, statement = from_trace.site_of(spot, failure.program), nodes.statement(site.node)
         if want and statement and made and made.node is site.node and not spot.is_download:
             header = f"with {spelling.torch_name(site, 'device')}({spelling.device(site, want)}):"
             caveat = f"Whatever else this statement makes will be on {want} too."
-            remedy = Remedy(f"Make {want} the default there", edits.wrap_in_block(site.at(statement), header), caveat)
+            remedy = Remedy(
+                f"Make {want} the default there", text_edits.wrap_in_block(site.at(statement), header), caveat
+            )
             title = f"`{short_text(site)}` makes a tensor on cpu inside {spot.inside}, but the rest is on {want}"
-            return Verdict(title, short_text(site), [phrases.mark(site, str(each.placement))], [remedy])
+            return Verdict(title, short_text(site), [wording.mark(site, str(each.placement))], [remedy])
     return None
 
 

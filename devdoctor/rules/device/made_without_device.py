@@ -11,23 +11,24 @@ the live function its corrected code.
 
 from __future__ import annotations
 
-from devdoctor.evidence import syntax, torch_api
-from devdoctor.evidence.operations import operation_at
-from devdoctor.evidence.suspects import Suspect
-from devdoctor.repair.conversion import convert
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure.suspects import Suspect
+from devdoctor.evidence.infer.operations import operation_at
+from devdoctor.evidence.live import torch_names
+from devdoctor.evidence.source import nodes
+from devdoctor.repair.propose.for_tensor import convert
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Rule, Verdict
 
 
 def explain(suspect: Suspect) -> Verdict | None:
     origin = suspect.origin
-    is_repeated = origin.scope.function is not None or bool(syntax.loops_around(origin.node))
-    if suspect.aspect != "device" or not is_repeated or syntax.keyword(origin.node, "device"):
+    is_repeated = origin.scope.function is not None or bool(nodes.loops_around(origin.node))
+    if suspect.aspect != "device" or not is_repeated or nodes.keyword(origin.node, "device"):
         return None
-    if operation_at(origin).name not in torch_api.FACTORIES:
+    if operation_at(origin).name not in torch_names.FACTORIES:
         return None
-    cause = phrases.mark(origin, "made with no device")
-    return phrases.about(suspect, [phrases.remedy(suspect, convert(suspect))], cause=cause)
+    cause = wording.mark(origin, "made with no device")
+    return wording.about(suspect, [wording.remedy(suspect, convert(suspect))], cause=cause)
 
 
 RULE = Rule(

@@ -10,12 +10,12 @@ import functools
 
 import torch
 
-from devdoctor.evidence import tensors
-from devdoctor.evidence.failure import Failure
-from devdoctor.evidence.operations import Operand, short_text
-from devdoctor.repair import edits, spelling
-from devdoctor.repair.patch import Patch
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure.failure import Failure
+from devdoctor.evidence.infer.operations import Operand, short_text
+from devdoctor.evidence.live import tensors
+from devdoctor.repair.propose import spelling, text_edits
+from devdoctor.repair.propose.patch import Patch
+from devdoctor.rules import wording
 from devdoctor.rules.rule import LAST_RESORT, Remedy, Rule, Verdict
 
 
@@ -35,7 +35,7 @@ def diagnose(failure: Failure) -> Verdict | None:
         if deeper
         else []
     )
-    spans = [phrases.mark_operand(each, failure.site) for each in operands[:6]] or [phrases.mark(failure.site)]
+    spans = [wording.mark_operand(each, failure.site) for each in operands[:6]] or [wording.mark(failure.site)]
     odd, remedy = _widest(operation.tensors) if aspect == "dtype" else ([], None)
     culprit = (odd or operands)[0].name if operands else short_text(failure.site)
     return Verdict(
@@ -55,7 +55,7 @@ def _widest(operands: list[Operand]) -> tuple[list[Operand], Remedy | None]:
         functools.reduce(torch.promote_types, (getattr(torch, each.placement.dtype or "") for each in known))
     )
     odd = [each for each in known if each.placement.dtype != want]
-    patch = sum((edits.chain(each.site, spelling.conversion(each.site, "dtype", want)) for each in odd), Patch())
+    patch = sum((text_edits.chain(each.site, spelling.conversion(each.site, "dtype", want)) for each in odd), Patch())
     return odd, Remedy(
         f"Cast the operands to {want} here", patch, "The cause was not found, so this may hide a mistake made earlier."
     )

@@ -10,25 +10,26 @@ The fix moves the live module in place, so its weights and its optimizer's hold 
 
 from __future__ import annotations
 
-from devdoctor.evidence import libraries, moves, objects
-from devdoctor.evidence.suspects import Suspect
-from devdoctor.repair.modules import relocate
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure.suspects import Suspect
+from devdoctor.evidence.flow import module_moves
+from devdoctor.evidence.live import libraries, modules
+from devdoctor.repair.propose.for_module import relocate
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Remedy, Rule, Verdict
 
 
 def explain(suspect: Suspect) -> Verdict | None:
-    if not objects.is_module(module := suspect.value.live):
+    if not modules.is_module(module := suspect.value.live):
         return None
-    if any(map(libraries.is_offloaded, objects.submodules(module))):
+    if any(map(libraries.is_offloaded, modules.submodules(module))):
         advice = Remedy("Choose its device when you load it, with `device_map`")
-        return phrases.about(suspect, [advice], notes=["It is quantized or offloaded, so `.to()` cannot move it."])
-    last = moves.last_move_to(module, suspect.aspect, suspect.have, suspect.program)
-    cause = phrases.mark(last, f"this leaves it {phrases.states(suspect)[0]}")
+        return wording.about(suspect, [advice], notes=["It is quantized or offloaded, so `.to()` cannot move it."])
+    last = module_moves.last_move_to(module, suspect.aspect, suspect.have, suspect.program)
+    cause = wording.mark(last, f"this leaves it {wording.states(suspect)[0]}")
     caveat = f"You put it on {suspect.have} yourself; this takes it that you need it back." if last else ""
     never = "never moved after this" if suspect.aspect == "device" else ""
-    return phrases.about(
-        suspect, [phrases.remedy(suspect, relocate(suspect), caveat)], cause=cause or phrases.origin(suspect, never)
+    return wording.about(
+        suspect, [wording.remedy(suspect, relocate(suspect), caveat)], cause=cause or wording.origin(suspect, never)
     )
 
 

@@ -10,20 +10,21 @@ A move to the wrong GPU is corrected. A deliberate `.cpu()` is left alone, and t
 
 from __future__ import annotations
 
-from devdoctor.evidence import syntax, trail
-from devdoctor.evidence.suspects import Suspect
-from devdoctor.repair.conversion import convert
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure.suspects import Suspect
+from devdoctor.evidence.flow import trail
+from devdoctor.evidence.source import nodes
+from devdoctor.repair.propose.for_tensor import convert
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Rule, Verdict
 
 
 def explain(suspect: Suspect) -> Verdict | None:
     origin = suspect.origin
-    is_explicit = trail.decides(origin, "device") or syntax.keyword(origin.node, "device")
+    is_explicit = trail.decides(origin, "device") or nodes.keyword(origin.node, "device")
     if suspect.aspect != "device" or not suspect.value.is_tensor or not is_explicit or suspect.trail[-1].keys:
         return None
-    cause = phrases.mark(origin, f"this puts it on {suspect.have}")
-    return phrases.about(suspect, [phrases.remedy(suspect, convert(suspect))], cause=cause)
+    cause = wording.mark(origin, f"this puts it on {suspect.have}")
+    return wording.about(suspect, [wording.remedy(suspect, convert(suspect))], cause=cause)
 
 
 RULE = Rule(

@@ -13,16 +13,19 @@ from __future__ import annotations
 
 import ast
 
-from devdoctor.evidence import bindings, libraries, losses, nearby, objects, passive, syntax, tensors
-from devdoctor.evidence.evaluate import value_of
-from devdoctor.evidence.failure import Failure
-from devdoctor.evidence.operations import Operand, Operation, short_text
-from devdoctor.evidence.program import Site
-from devdoctor.evidence.suspects import Suspect
-from devdoctor.evidence.walk import MAX_ITEMS
-from devdoctor.repair import edits, histories
-from devdoctor.repair.patch import Patch
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure import lookahead, losses
+from devdoctor.evidence.failure.failure import Failure
+from devdoctor.evidence.failure.suspects import Suspect
+from devdoctor.evidence.infer.expressions import value_of
+from devdoctor.evidence.infer.operations import Operand, Operation, short_text
+from devdoctor.evidence.live import libraries, modules, safe_read, tensors
+from devdoctor.evidence.live.walk import MAX_ITEMS
+from devdoctor.evidence.program import bindings
+from devdoctor.evidence.program.scopes import Site
+from devdoctor.evidence.source import nodes
+from devdoctor.repair.propose import for_history, text_edits
+from devdoctor.repair.propose.patch import Patch
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Remedy, Rule, Verdict
 
 
@@ -33,7 +36,7 @@ def diagnose(failure: Failure) -> Verdict | None:
     first = Suspect(wrong[0], "device", "cpu", "NumPy", failure.site)
     later = [
         each
-        for operation in nearby.operations_ahead(failure.program)
+        for operation in lookahead.operations_ahead(failure.program)
         if _goes_to_numpy(operation)
         for each in operation.tensors
     ]
@@ -48,7 +51,7 @@ def diagnose(failure: Failure) -> Verdict | None:
     if ".detach()" in _calls(first.operand, failure) and losses.feeds_backward(failure.site):
         remedy = Remedy("Write this part in torch: it goes into the loss, and `.detach()` would cut its gradient")
     return Verdict(
-        f"{subject} {why}, so NumPy cannot read it", name, [phrases.mark_operand(first.operand, failure.site)], [remedy]
+        f"{subject} {why}, so NumPy cannot read it", name, [wording.mark_operand(first.operand, failure.site)], [remedy]
     )
 
 
@@ -56,13 +59,13 @@ def _collection_name(site: Site) -> str:
     """For the `v` of `for k, v in history.items()`, that is `history`."""
     binding = bindings.binding_of(site)
     looped = binding.value if binding and binding.kind == "loop" else None
-    whole = looped.at(syntax.receiver(looped.node) or looped.node) if looped else site
-    return short_text(whole if syntax.is_reference(whole.node) else site)
+    whole = looped.at(nodes.receiver(looped.node) or looped.node) if looped else site
+    return short_text(whole if nodes.is_reference(whole.node) else site)
 
 
 def _goes_to_numpy(operation: Operation) -> bool:
     site = operation.site
-    root = syntax.root_name(site.node) if isinstance(site.node, ast.Call) else None
+    root = nodes.root_name(site.node) if isinstance(site.node, ast.Call) else None
     return operation.name == "numpy" or (
         root is not None and not operation.name and libraries.works_on_arrays(value_of(site.at(root)).live)
     )
@@ -86,7 +89,7 @@ def _tracks_gradients(operand: Operand) -> bool | None:
     if operand.value.is_live:
         return bool(tensors.read(operand.value.live, "requires_grad"))
     for hop in Suspect(operand, "device", "cpu", "", operand.site).trail:
-        if syntax.called_name(hop.site.node) == "detach" or getattr(hop.site.node, "attr", "") == "data":
+        if nodes.called_name(hop.site.node) == "detach" or getattr(hop.site.node, "attr", "") == "data":
             return False
         if tensors.is_tensor(live := value_of(hop.site).live) and operand.placement.dtype in tensors.FLOATS:
             return bool(tensors.read(live, "requires_grad"))
@@ -95,16 +98,16 @@ def _tracks_gradients(operand: Operand) -> bool | None:
 
 def _convert(operand: Operand, calls: str) -> Remedy:
     if not operand.keys:
-        return Remedy(f"Convert a copy with `{calls}`", edits.chain(operand.site, calls))
+        return Remedy(f"Convert a copy with `{calls}`", text_edits.chain(operand.site, calls))
     if isinstance(node := operand.site.node, ast.ListComp) and len(operand.keys) == 1:
-        return Remedy(f"Convert each with `{calls}`", edits.chain(operand.site.at(node.elt), calls))
-    if patch := histories.record_numbers(operand):
+        return Remedy(f"Convert each with `{calls}`", text_edits.chain(operand.site.at(node.elt), calls))
+    if patch := for_history.record_numbers(operand):
         return Remedy("Record Python numbers instead of tensors", patch)
     live = value_of(operand.site).live
-    members = [each for _, each in objects.children(live, MAX_ITEMS)]
-    is_flat = len(operand.keys) == 1 and all(map(tensors.is_tensor, members)) and passive.length(live)
+    members = [each for _, each in modules.children(live, MAX_ITEMS)]
+    is_flat = len(operand.keys) == 1 and all(map(tensors.is_tensor, members)) and safe_read.length(live)
     return Remedy(
-        f"Convert each with `{calls}`", histories.convert_each(operand.site, live, calls) if is_flat else Patch()
+        f"Convert each with `{calls}`", for_history.convert_each(operand.site, live, calls) if is_flat else Patch()
     )
 
 

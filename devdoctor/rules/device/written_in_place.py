@@ -10,25 +10,25 @@ from __future__ import annotations
 
 import dataclasses
 
-from devdoctor.evidence import sharing
-from devdoctor.evidence.operations import operation_at
-from devdoctor.evidence.suspects import Suspect
-from devdoctor.repair import edits, spelling
-from devdoctor.repair.conversion import convert
-from devdoctor.repair.patch import Patch
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure.suspects import Suspect
+from devdoctor.evidence.flow import aliasing
+from devdoctor.evidence.infer.operations import operation_at
+from devdoctor.repair.propose import spelling, text_edits
+from devdoctor.repair.propose.for_tensor import convert
+from devdoctor.repair.propose.patch import Patch
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Remedy, Rule, Verdict
 
 
 def explain(suspect: Suspect) -> Verdict | None:
-    is_target = suspect.value.is_tensor and suspect.value.device and sharing.is_write(suspect.site)
+    is_target = suspect.value.is_tensor and suspect.value.device and aliasing.is_write(suspect.site)
     if suspect.aspect != "device" or not is_target or convert(suspect):
         return None
     others = [each for each in operation_at(suspect.met_at).tensors if each.placement.device == suspect.want]
     call = spelling.conversion(suspect.met_at, "device", suspect.have)
-    patch = sum((edits.chain(each.site, call) for each in others if not each.keys), Patch())
+    patch = sum((text_edits.chain(each.site, call) for each in others if not each.keys), Patch())
     remedy = Remedy(f"Bring the new values to {suspect.have}, where `{suspect.name}` is", patch)
-    return dataclasses.replace(phrases.about(suspect, [remedy], cause=phrases.origin(suspect)), leaves_suspect=True)
+    return dataclasses.replace(wording.about(suspect, [remedy], cause=wording.origin(suspect)), leaves_suspect=True)
 
 
 RULE = Rule(__name__, rank=65, explain=explain)

@@ -7,32 +7,34 @@ The cast has to come before the move, or with it.
 
 from __future__ import annotations
 
-from devdoctor.evidence import torch_api
-from devdoctor.evidence.failure import Failure
-from devdoctor.evidence.operations import short_text
-from devdoctor.repair import edits, spelling
-from devdoctor.repair.conversion import at_expression
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure.failure import Failure
+from devdoctor.evidence.infer.operations import short_text
+from devdoctor.evidence.live import torch_names
+from devdoctor.repair.propose import spelling, text_edits
+from devdoctor.repair.propose.for_tensor import at_expression
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Remedy, Rule, Verdict
 
 
 def diagnose(failure: Failure) -> Verdict | None:
     site, operation = failure.site, failure.operation
-    if operation.name in torch_api.FACTORIES:
-        remedy = Remedy("Make it in float32", edits.set_keyword(site, "dtype", spelling.torch_name(site, "float32")))
+    if operation.name in torch_names.FACTORIES:
+        remedy = Remedy(
+            "Make it in float32", text_edits.set_keyword(site, "dtype", spelling.torch_name(site, "float32"))
+        )
         return Verdict(
             f"`{short_text(site)}` is float64, which MPS does not have",
             short_text(site),
-            [phrases.mark(site)],
+            [wording.mark(site)],
             [remedy],
         )
     operand = operation.operand("self")
     if operand is None or operand.placement.dtype not in ("float64", None):
         return None
-    suspect = phrases.needs(failure, operand, "float32")
-    remedy = phrases.remedy(suspect, at_expression(suspect, suspect.trail[0], "before it is moved"))
-    return phrases.about(
-        suspect, [remedy], title=f"`{suspect.name}` is float64, which MPS does not have", cause=phrases.origin(suspect)
+    suspect = wording.needs(failure, operand, "float32")
+    remedy = wording.remedy(suspect, at_expression(suspect, suspect.trail[0], "before it is moved"))
+    return wording.about(
+        suspect, [remedy], title=f"`{suspect.name}` is float64, which MPS does not have", cause=wording.origin(suspect)
     )
 
 

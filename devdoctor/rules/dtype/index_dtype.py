@@ -10,11 +10,12 @@ The values are read first. If they have fractions or a gradient, they are not id
 
 from __future__ import annotations
 
-from devdoctor.evidence import losses, tensors, torch_api
-from devdoctor.evidence.failure import Failure
-from devdoctor.evidence.operations import Operand
-from devdoctor.repair.conversion import convert
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure import losses
+from devdoctor.evidence.failure.failure import Failure
+from devdoctor.evidence.infer.operations import Operand
+from devdoctor.evidence.live import tensors, torch_names
+from devdoctor.repair.propose.for_tensor import convert
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Remedy, Rule, Verdict
 
 
@@ -22,21 +23,21 @@ def diagnose(failure: Failure) -> Verdict | None:
     operand, taker = _indices(failure)
     if operand is None or operand.placement.dtype in ("int64", None):
         return None
-    suspect = phrases.needs(failure, operand, "int64", taker)
+    suspect = wording.needs(failure, operand, "int64", taker)
     title = f"`{suspect.name}` is {suspect.have}, but {taker} needs integer indices"
     is_whole, is_complete = losses.wholeness(suspect)
     if is_whole is False or (operand.value.is_live and tensors.read(operand.value.live, "requires_grad")):
-        notes = [f"These are computed values, not ids. {phrases.SILENCES}"]
-        return phrases.about(
-            suspect, [Remedy("Pass the ids themselves")], title=title, cause=phrases.origin(suspect), notes=notes
+        notes = [f"These are computed values, not ids. {wording.SILENCES}"]
+        return wording.about(
+            suspect, [Remedy("Pass the ids themselves")], title=title, cause=wording.origin(suspect), notes=notes
         )
     caveat = "" if is_complete else "Not all the values could be read; any fraction among the rest would be cut off."
     base = failure.operation.operand("self")
     if taker == "indexing" and base and _may_be_mask(operand, base):
-        suspect = phrases.needs(failure, operand, "bool", taker)
+        suspect = wording.needs(failure, operand, "bool", taker)
         caveat = "It holds only 0 and 1, so this takes it for a mask. As int64 it would pick rows 0 and 1."
-    return phrases.about(
-        suspect, [phrases.remedy(suspect, convert(suspect), caveat)], title=title, cause=phrases.origin(suspect)
+    return wording.about(
+        suspect, [wording.remedy(suspect, convert(suspect), caveat)], title=title, cause=wording.origin(suspect)
     )
 
 
@@ -44,7 +45,7 @@ def _indices(failure: Failure) -> tuple[Operand | None, str]:
     operation = failure.operation
     if frame := failure.frame_in("torch.nn.functional", "embedding", "embedding_bag"):
         return failure.operand_for(frame.variables.get("input")), "an embedding"
-    if operation.name not in torch_api.TAKE_INDICES:
+    if operation.name not in torch_names.TAKE_INDICES:
         return None, ""
     if operation.name in ("getitem", "setitem"):
         indices = (each for each in operation.tensors if each.role == "index")

@@ -14,11 +14,11 @@ import math
 
 import torch
 
-from devdoctor.evidence import tensors, torch_api
-from devdoctor.evidence.operations import operation_at
-from devdoctor.evidence.suspects import Suspect
-from devdoctor.repair.conversion import convert
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure.suspects import Suspect
+from devdoctor.evidence.infer.operations import operation_at
+from devdoctor.evidence.live import tensors, torch_names
+from devdoctor.repair.propose.for_tensor import convert
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Rule, Verdict
 
 
@@ -27,8 +27,8 @@ def explain(suspect: Suspect) -> Verdict | None:
         return None
     if suspect.have.startswith("complex"):
         return None  # a cast would drop the imaginary part
-    return phrases.about(
-        suspect, [phrases.remedy(suspect, convert(suspect), _loss(suspect))], cause=phrases.origin(suspect)
+    return wording.about(
+        suspect, [wording.remedy(suspect, convert(suspect), _loss(suspect))], cause=wording.origin(suspect)
     )
 
 
@@ -37,7 +37,7 @@ def _loss(suspect: Suspect) -> str:
         return f"Fractions are cut off in {suspect.want}." if suspect.have in tensors.FLOATS else ""
     if torch.finfo(getattr(torch, suspect.want)).max < (largest := tensors.largest(suspect.value.live)) < math.inf:
         return f"Its values reach {largest:.3g}, which {suspect.want} cannot hold."
-    if "int" in suspect.have and operation_at(suspect.met_at).name not in torch_api.LOSSES:
+    if "int" in suspect.have and operation_at(suspect.met_at).name not in torch_names.LOSSES:
         return "This takes the integers for quantities. If they are ids or classes, they need an embedding instead."
     return ""
 

@@ -12,13 +12,15 @@ from __future__ import annotations
 
 import ast
 
-from devdoctor.evidence import sharing, syntax, tensors, torch_api
-from devdoctor.evidence.failure import Failure
-from devdoctor.evidence.suspects import Suspect
-from devdoctor.repair import edits
-from devdoctor.repair.conversion import Conversion, at_expression, convert
-from devdoctor.repair.patch import Patch
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure.failure import Failure
+from devdoctor.evidence.failure.suspects import Suspect
+from devdoctor.evidence.flow import aliasing
+from devdoctor.evidence.live import tensors, torch_names
+from devdoctor.evidence.source import nodes
+from devdoctor.repair.propose import text_edits
+from devdoctor.repair.propose.for_tensor import Conversion, at_expression, convert
+from devdoctor.repair.propose.patch import Patch
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Remedy, Rule, Verdict
 
 
@@ -27,10 +29,10 @@ def diagnose(failure: Failure) -> Verdict | None:
     integral = [each for each in operation.tensors if each.placement.dtype in (*tensors.INTEGERS, "bool")]
     in_place = operation.name.endswith("_") and bool(integral) and integral[0].role == "self"
     is_mixed = len(integral) < len(operation.tensors) or any(each.placement.dtype for each in operation.holders)
-    if not integral or not operation.name or operation.name in torch_api.TAKE_INDICES or (is_mixed and not in_place):
+    if not integral or not operation.name or operation.name in torch_names.TAKE_INDICES or (is_mixed and not in_place):
         return None
     want = next((each.placement.dtype for each in operation.tensors if each.placement.dtype in tensors.FLOATS), None)
-    suspects = [phrases.needs(failure, each, want or tensors.default_dtype()) for each in integral]
+    suspects = [wording.needs(failure, each, want or tensors.default_dtype()) for each in integral]
     first = suspects[0]
     if in_place:
         remedy = _before_writing(first)
@@ -43,26 +45,26 @@ def diagnose(failure: Failure) -> Verdict | None:
         )
         remedy = Remedy(f"Cast `{first.name}` to {first.want} for this operation", patch, caveat)
         title = f"`{first.name}` is {first.have}, but `{operation.name}` needs floating point"
-    return phrases.about(first, [remedy], title=title, cause=phrases.origin(first))
+    return wording.about(first, [remedy], title=title, cause=wording.origin(first))
 
 
 def _of_temporary(suspect: Suspect) -> Conversion | None:
-    return at_expression(suspect, suspect.trail[0], "first") if sharing.is_fresh(suspect.site) else None
+    return at_expression(suspect, suspect.trail[0], "first") if aliasing.is_fresh(suspect.site) else None
 
 
 def _is_prediction(suspect: Suspect) -> bool:
-    return syntax.called_name(suspect.origin.node) in ("argmax", "argmin")
+    return nodes.called_name(suspect.origin.node) in ("argmax", "argmin")
 
 
 def _before_writing(suspect: Suspect) -> Remedy:
-    conversion, statement = convert(suspect), syntax.statement(suspect.site.node)
+    conversion, statement = convert(suspect), nodes.statement(suspect.site.node)
     if conversion := conversion or _of_temporary(suspect):
-        return phrases.remedy(suspect, conversion)
+        return wording.remedy(suspect, conversion)
     is_borrowed = any(hop.via and hop.via.kind != "assignment" for hop in suspect.trail)  # the write is for another
     if statement is None or is_borrowed or not isinstance(suspect.site.node, ast.Name | ast.Attribute):
-        return phrases.remedy(suspect, None)
-    name, cast = suspect.site.text, torch_api.CAST_METHODS[suspect.want]
-    patch = edits.insert_before(suspect.site.at(statement), f"{name} = {name}.{cast}()")
+        return wording.remedy(suspect, None)
+    name, cast = suspect.site.text, torch_names.CAST_METHODS[suspect.want]
+    patch = text_edits.insert_before(suspect.site.at(statement), f"{name} = {name}.{cast}()")
     return Remedy(f"Cast `{name}` to {suspect.want} first", patch, "Other names for the same tensor keep the integers.")
 
 

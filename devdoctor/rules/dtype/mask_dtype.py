@@ -9,12 +9,12 @@ A mask of zeros and ones is cast where it is used. Check its sense: `masked_fill
 
 from __future__ import annotations
 
-from devdoctor.evidence import tensors
-from devdoctor.evidence.failure import Failure
-from devdoctor.evidence.operations import Operand, Operation
-from devdoctor.repair.conversion import at_expression
-from devdoctor.repair.patch import Patch
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure.failure import Failure
+from devdoctor.evidence.infer.operations import Operand, Operation
+from devdoctor.evidence.live import tensors
+from devdoctor.repair.propose.for_tensor import at_expression
+from devdoctor.repair.propose.patch import Patch
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Remedy, Rule, Verdict
 
 
@@ -22,7 +22,7 @@ def diagnose(failure: Failure) -> Verdict | None:
     masks = [each for each in _masks(failure.operation) if each.placement.dtype not in ("bool", None)]
     if not masks:
         return None
-    suspects = [phrases.needs(failure, each, "bool") for each in masks]
+    suspects = [wording.needs(failure, each, "bool") for each in masks]
     casts = (at_expression(each, each.trail[0], "") for each in suspects)
     is_binary = all(tensors.is_binary(each.value.live) for each in masks)
     caveat = "" if is_binary else "Every value other than 0 becomes true."
@@ -34,8 +34,8 @@ def diagnose(failure: Failure) -> Verdict | None:
     remedy = Remedy(
         f"Cast `{first.name}` to bool where it is used", sum((each.patch for each in casts if each), Patch()), caveat
     )
-    return phrases.about(
-        first, [remedy], title=f"`{first.name}` is {first.have}, but a mask must be bool", cause=phrases.origin(first)
+    return wording.about(
+        first, [remedy], title=f"`{first.name}` is {first.have}, but a mask must be bool", cause=wording.origin(first)
     )
 
 

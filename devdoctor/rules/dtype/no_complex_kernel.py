@@ -7,9 +7,9 @@ Complex numbers have no order, so `max`, `relu` and `clamp` mean nothing for the
 
 from __future__ import annotations
 
-from devdoctor.evidence.failure import Failure
-from devdoctor.repair import edits
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure.failure import Failure
+from devdoctor.repair.propose import text_edits
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Remedy, Rule, Verdict
 
 
@@ -18,17 +18,19 @@ def diagnose(failure: Failure) -> Verdict | None:
     operand = next((each for each in operation.tensors if (each.placement.dtype or "").startswith("complex")), None)
     if operand is None or "omplex" not in failure.message:
         return None
-    suspect = phrases.needs(failure, operand, "float32")
+    suspect = wording.needs(failure, operand, "float32")
     partners = {each.placement.dtype for each in operation.tensors} - {suspect.have}
     remedies = [
-        Remedy(f"Use the magnitude of `{suspect.name}`", edits.chain(operand.site, ".abs()"), "This drops the phase.")
+        Remedy(
+            f"Use the magnitude of `{suspect.name}`", text_edits.chain(operand.site, ".abs()"), "This drops the phase."
+        )
     ]
     if partners and operation.name in ("matmul", "mm", "bmm", "einsum"):
         return None  # the real operand can be widened, which loses nothing
     title = f"`{suspect.name}` is {suspect.have}, but `{operation.name or 'this operation'}` needs real numbers"
     notes = ["A cast to float would drop the imaginary part."]
-    return phrases.about(
-        suspect, [] if operand.keys else remedies, title=title, cause=phrases.origin(suspect), notes=notes
+    return wording.about(
+        suspect, [] if operand.keys else remedies, title=title, cause=wording.origin(suspect), notes=notes
     )
 
 

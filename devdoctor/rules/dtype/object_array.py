@@ -13,13 +13,14 @@ import itertools
 import sys
 from typing import Any
 
-from devdoctor.evidence import passive, syntax
-from devdoctor.evidence.evaluate import value_of
-from devdoctor.evidence.failure import Failure
-from devdoctor.evidence.operations import short_text
-from devdoctor.evidence.program import Site
-from devdoctor.repair import edits
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure.failure import Failure
+from devdoctor.evidence.infer.expressions import value_of
+from devdoctor.evidence.infer.operations import short_text
+from devdoctor.evidence.live import safe_read
+from devdoctor.evidence.program.scopes import Site
+from devdoctor.evidence.source import nodes
+from devdoctor.repair.propose import text_edits
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Remedy, Rule, Verdict
 
 _SAMPLE = 10_000
@@ -27,7 +28,7 @@ _EXACT_IN_FLOAT32 = 2**24
 
 
 def diagnose(failure: Failure) -> Verdict | None:
-    node = syntax.argument(failure.site.node, 0, "data")
+    node = nodes.argument(failure.site.node, 0, "data")
     if node is None or not failure.operation.name:
         return None
     site = failure.site.at(node)
@@ -38,22 +39,22 @@ def diagnose(failure: Failure) -> Verdict | None:
     else:
         remedy = _cast(site, "float32", "This takes every column for a number that float32 can hold; text would fail.")
     title = f"`{name}` is an array of Python objects, which a tensor cannot hold"
-    return Verdict(title, name, [phrases.mark(site, "dtype object")], [remedy])
+    return Verdict(title, name, [wording.mark(site, "dtype object")], [remedy])
 
 
 def _for_members(site: Site, members: list[Any]) -> Remedy:
     numpy = sys.modules["numpy"]
     kinds = {type(each) for each in members}
     if odd := next((each for each in kinds if not issubclass(each, int | float | numpy.number | numpy.bool_)), None):
-        return Remedy(f"Encode or pad its {passive.class_name(odd)} entries first")
+        return Remedy(f"Encode or pad its {safe_read.class_name(odd)} entries first")
     if not any(issubclass(each, float | numpy.floating) for each in kinds):
         return _cast(site, "int64")
-    is_exact = all(abs(each) <= _EXACT_IN_FLOAT32 for each in members if passive.is_a(each, int))
+    is_exact = all(abs(each) <= _EXACT_IN_FLOAT32 for each in members if safe_read.is_a(each, int))
     return _cast(site, "float32", "" if is_exact else "Its largest integers would be rounded.")
 
 
 def _cast(site: Site, dtype: str, caveat: str = "") -> Remedy:
-    return Remedy(f"Convert it to {dtype} first", edits.chain(site, f'.astype("{dtype}")'), caveat)
+    return Remedy(f"Convert it to {dtype} first", text_edits.chain(site, f'.astype("{dtype}")'), caveat)
 
 
 RULE = Rule(__name__, symptoms=("object-array",), diagnose=diagnose, messages=r"numpy\.object_")

@@ -11,14 +11,15 @@ gradient left in them.
 
 from __future__ import annotations
 
-from devdoctor.evidence import losses, tensors, torch_api
-from devdoctor.evidence.failure import Failure
-from devdoctor.evidence.operations import Operand, Operation
-from devdoctor.evidence.results import is_under_autocast
-from devdoctor.evidence.suspects import Suspect
-from devdoctor.repair.conversion import convert
-from devdoctor.repair.modules import relocate
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure import losses
+from devdoctor.evidence.failure.failure import Failure
+from devdoctor.evidence.failure.suspects import Suspect
+from devdoctor.evidence.infer.call_results import is_under_autocast
+from devdoctor.evidence.infer.operations import Operand, Operation
+from devdoctor.evidence.live import tensors, torch_names
+from devdoctor.repair.propose.for_module import relocate
+from devdoctor.repair.propose.for_tensor import convert
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Remedy, Rule, Verdict
 
 
@@ -35,25 +36,25 @@ def _check(loss: Operation) -> Verdict | None:
         return _no_scores(loss, scores, target)
     precise = given if given in ("float32", "float64") or not is_under_autocast(loss.site) else "float32"
     same_shape = scores.placement.shape is not None and scores.placement.shape == target.placement.shape
-    if loss.name in torch_api.CLASS_TARGET_LOSSES and not same_shape and have not in ("int64", None):
+    if loss.name in torch_names.CLASS_TARGET_LOSSES and not same_shape and have not in ("int64", None):
         return _class_numbers(Suspect(target, "dtype", "int64", loss.name, loss.site))
-    if precise and have not in (given, precise, None) and (same_shape or loss.name in torch_api.FLOAT_TARGET_LOSSES):
+    if precise and have not in (given, precise, None) and (same_shape or loss.name in torch_names.FLOAT_TARGET_LOSSES):
         suspect = Suspect(target, "dtype", precise, Suspect(scores, "dtype", precise, "", loss.site).name, loss.site)
         shape = scores.placement.shape or ()
-        if loss.name in torch_api.CLASS_TARGET_LOSSES and (len(shape) == 1 or shape[1] == 1):
+        if loss.name in torch_names.CLASS_TARGET_LOSSES and (len(shape) == 1 or shape[1] == 1):
             advice = Remedy("Output a score for each class, or use `BCEWithLogitsLoss` on the one score")
-            return phrases.about(
+            return wording.about(
                 suspect,
                 [advice],
                 title=f"`{suspect.partner}` has one score for each sample, but `{loss.name}` needs one for each class",
-                notes=[phrases.SILENCES],
+                notes=[wording.SILENCES],
             )
-        return phrases.about(suspect, [phrases.remedy(suspect, convert(suspect))], cause=phrases.origin(suspect))
+        return wording.about(suspect, [wording.remedy(suspect, convert(suspect))], cause=wording.origin(suspect))
     for weights in (*loss.holders, loss.operand(2, "weight", "pos_weight")):
         if weights and precise and weights.placement.dtype not in (given, precise, None):
             suspect = Suspect(weights, "dtype", precise, scores.name, loss.site)
             conversion = convert(suspect) if weights.value.is_tensor else relocate(suspect)
-            return phrases.about(suspect, [phrases.remedy(suspect, conversion)], cause=phrases.origin(suspect))
+            return wording.about(suspect, [wording.remedy(suspect, conversion)], cause=wording.origin(suspect))
     return None
 
 
@@ -64,12 +65,12 @@ def _no_scores(loss: Operation, scores: Operand, target: Operand) -> Verdict:
         "Swap the arguments: the model's output comes first" if is_swapped else "Give the loss the model's raw output"
     )
     title = f"`{suspect.name}` is {suspect.have}, but `{loss.name}` needs the model's scores"
-    return phrases.about(
+    return wording.about(
         suspect,
         [advice],
         title=title,
-        cause=phrases.origin(suspect),
-        notes=[f"It carries no gradient. {phrases.SILENCES}"],
+        cause=wording.origin(suspect),
+        notes=[f"It carries no gradient. {wording.SILENCES}"],
     )
 
 
@@ -79,10 +80,10 @@ def _class_numbers(suspect: Suspect) -> Verdict:
     if is_whole is False:
         advice = Remedy("Map the values to class numbers 0, 1, 2, …, or use a regression loss")
         notes = ["It has fractions, which a cast would cut off, merging classes."]
-        return phrases.about(suspect, [advice], title=title, cause=phrases.origin(suspect), notes=notes)
+        return wording.about(suspect, [advice], title=title, cause=wording.origin(suspect), notes=notes)
     caveat = "" if is_complete else "Not all the labels could be read; any fraction among the rest would be cut off."
-    return phrases.about(
-        suspect, [phrases.remedy(suspect, convert(suspect), caveat)], title=title, cause=phrases.origin(suspect)
+    return wording.about(
+        suspect, [wording.remedy(suspect, convert(suspect), caveat)], title=title, cause=wording.origin(suspect)
     )
 
 

@@ -9,10 +9,10 @@ Only you know how the training images were scaled, so the fix is `review`.
 
 from __future__ import annotations
 
-from devdoctor.evidence import tensors
-from devdoctor.evidence.suspects import Suspect
-from devdoctor.repair import edits, spelling
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure.suspects import Suspect
+from devdoctor.evidence.live import tensors
+from devdoctor.repair.propose import spelling, text_edits
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Remedy, Rule, Verdict
 
 
@@ -27,14 +27,14 @@ def explain(suspect: Suspect) -> Verdict | None:
         if hop.via and hop.via.kind == "parameter" and not hop.is_target and not hop.keys
     ]
     site = passed[-1] if passed else suspect.site
-    patch = edits.chain(site, spelling.conversion(site, "dtype", suspect.want) + ".div(255)")
+    patch = text_edits.chain(site, spelling.conversion(site, "dtype", suspect.want) + ".div(255)")
     caveat = "This takes it that the model expects values from 0 to 1. Add any normalisation that training used."
     remedy = Remedy(f"Cast `{suspect.name}` to {suspect.want} and scale it", patch, caveat)
     notes = ["A cast alone would run, with values up to 255."]
     return Verdict(
-        phrases.contrast(suspect),
+        wording.contrast(suspect),
         suspect.name,
-        [phrases.mark_operand(suspect.operand, suspect.met_at), phrases.origin(suspect)],
+        [wording.mark_operand(suspect.operand, suspect.met_at), wording.origin(suspect)],
         [remedy],
         notes,
     )

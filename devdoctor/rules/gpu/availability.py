@@ -11,18 +11,19 @@ from collections.abc import Iterator
 
 import torch
 
-from devdoctor.evidence import gpus, libraries, passive, syntax
-from devdoctor.evidence.evaluate import value_of
-from devdoctor.evidence.program import Program, Site
-from devdoctor.evidence.walk import SAMPLE
-from devdoctor.report import Key, Path
+from devdoctor.evidence.infer.expressions import value_of
+from devdoctor.evidence.live import libraries, nvml, safe_read
+from devdoctor.evidence.live.walk import SAMPLE
+from devdoctor.evidence.program.scopes import Program, Site
+from devdoctor.evidence.source import nodes
+from devdoctor.findings import Key, Path
 
 _CUDA = re.compile(r"cuda(?::(\d+))?")
 _TAKE_A_KIND = ("autocast", "GradScaler", "print", "startswith")  # there "cuda" asks for no device
 
 
 def why_no_gpu() -> str:
-    found, hiding = gpus.survey(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    found, hiding = nvml.survey(), os.environ.get("CUDA_VISIBLE_DEVICES")
     if "google.colab" in sys.modules and not found.installed:
         return (
             "This Colab runtime has no GPU. Choose one under Runtime → Change runtime type; that restarts the kernel."
@@ -51,16 +52,16 @@ def requests(program: Program, count: int) -> list[Site]:
     """Each "cuda:N" and `.cuda(N)` in the notebook that asks for a GPU beyond the first `count`."""
     found = []
     for site in program.sites_with("cuda"):
-        node, above = site.node, syntax.parent(site.node)
+        node, above = site.node, nodes.parent(site.node)
         if isinstance(node, ast.Constant) and is_missing(node.value, count):
-            call = syntax.parent(above) if isinstance(above, ast.keyword) else above
+            call = nodes.parent(above) if isinstance(above, ast.keyword) else above
             is_request = (
                 not isinstance(above, ast.Compare | ast.JoinedStr)
-                and syntax.called_name(call or node) not in _TAKE_A_KIND
+                and nodes.called_name(call or node) not in _TAKE_A_KIND
             )
         else:
-            index = getattr(syntax.argument(node, 0, "device"), "value", 0)
-            is_request = syntax.called_name(node) == "cuda" and is_missing(f"cuda:{index}", count)
+            index = getattr(nodes.argument(node, 0, "device"), "value", 0)
+            is_request = nodes.called_name(node) == "cuda" and is_missing(f"cuda:{index}", count)
         if is_request and (count or not _is_guarded(site)):
             found.append(site)
     return found
@@ -70,8 +71,8 @@ def indices(program: Program, count: int) -> list[Site]:
     """The numbers beyond the last GPU that are given apart: in `f"cuda:{n}"`, `torch.device("cuda", n)` and so on."""
     found = []
     for site in program.sites_with("cuda"):
-        node, name = site.node, syntax.called_name(site.node)
-        index = syntax.argument(node, name == "device", "device") if name in ("device", "cuda", "set_device") else None
+        node, name = site.node, nodes.called_name(site.node)
+        index = nodes.argument(node, name == "device", "device") if name in ("device", "cuda", "set_device") else None
         if isinstance(node, ast.JoinedStr) and getattr(next(iter(node.values), None), "value", "") == "cuda:":
             index = getattr(node.values[-1], "value", None)
         number = value_of(site.at(index)).live if isinstance(index, ast.expr) else None
@@ -88,7 +89,7 @@ def indices(program: Program, count: int) -> list[Site]:
 def uncalled_checks(program: Program) -> list[Site]:
     """`torch.cuda.is_available` without its parentheses, which is always true."""
     mentions = (each for each in program.sites_with("is_available") if getattr(each.node, "attr", "") == "is_available")
-    return [each for each in mentions if getattr(syntax.parent(each.node), "func", None) is not each.node]
+    return [each for each in mentions if getattr(nodes.parent(each.node), "func", None) is not each.node]
 
 
 def settings(program: Program, count: int) -> Iterator[tuple[Path, object]]:
@@ -99,18 +100,20 @@ def settings(program: Program, count: int) -> Iterator[tuple[Path, object]]:
     for path, value in named:  # which grows as it is read
         if is_missing(value, count):
             yield path, value
-        elif passive.is_a(value, type) and libraries.package_of(value) == "__main__" and not path.keys:
-            named += [(path.child(Key("attribute", name)), each) for name, each in passive.class_fields(value).items()]
+        elif safe_read.is_a(value, type) and libraries.package_of(value) == "__main__" and not path.keys:
+            named += [
+                (path.child(Key("attribute", name)), each) for name, each in safe_read.class_fields(value).items()
+            ]
         elif type(value) is types.FunctionType and value.__globals__ is program.namespace:
             defaults = path.child(Key("attribute", "__defaults__"))
-            named += [(defaults.child(key), each) for key, each in passive.items(value.__defaults__)]
+            named += [(defaults.child(key), each) for key, each in safe_read.items(value.__defaults__)]
     for found in program.inventory:
         is_opened = libraries.may_hold_tensors(type(found.obj))
-        attributes = [(Key("attribute", key), each) for key, each in passive.fields(found.obj).items() if is_opened]
-        entries = passive.items(passive.as_dict(found.obj), SAMPLE)
+        attributes = [(Key("attribute", key), each) for key, each in safe_read.fields(found.obj).items() if is_opened]
+        entries = safe_read.items(safe_read.as_dict(found.obj), SAMPLE)
         yield from ((found.path.child(key), each) for key, each in attributes + entries if is_missing(each, count))
 
 
 def _is_guarded(site: Site) -> bool:
-    tests = (each.test for each in syntax.enclosing(site.node) if isinstance(each, ast.If | ast.IfExp))
+    tests = (each.test for each in nodes.enclosing(site.node) if isinstance(each, ast.If | ast.IfExp))
     return any("is_available" in site.at(each).text for each in tests)

@@ -9,10 +9,10 @@ Saved tensors remember their device. Load them to the CPU; `load_state_dict` the
 
 from __future__ import annotations
 
-from devdoctor.evidence.failure import Failure
-from devdoctor.evidence.operations import short_text
-from devdoctor.repair import edits
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure.failure import Failure
+from devdoctor.evidence.infer.operations import short_text
+from devdoctor.repair.propose import text_edits
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Remedy, Rule, Verdict
 
 
@@ -22,11 +22,11 @@ def diagnose(failure: Failure) -> Verdict | None:
         return None
     location = frame.variables.get("location")
     if failure.operation.name == "load" and len(getattr(site.node, "args", ())) < 2:
-        remedy = Remedy("Load it to the CPU", edits.set_keyword(site, "map_location", '"cpu"'))
+        remedy = Remedy("Load it to the CPU", text_edits.set_keyword(site, "map_location", '"cpu"'))
     else:
         remedy = Remedy('Load it with `torch.load(..., map_location="cpu")`, or save it again from the CPU')
     title = f"`{short_text(site)}` puts tensors on {location if type(location) is str else 'a GPU'}, which is not here"
-    return Verdict(title, short_text(site), [phrases.mark(site)], [remedy])
+    return Verdict(title, short_text(site), [wording.mark(site)], [remedy])
 
 
 RULE = Rule(__name__, rank=2, symptoms=("checkpoint",), diagnose=diagnose, messages=r"Attempting to deserialize object")

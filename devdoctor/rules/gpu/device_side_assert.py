@@ -9,17 +9,17 @@ After the restart, put `%%devcheck` on the cell's first line. It stops at the tr
 
 from __future__ import annotations
 
-from devdoctor.evidence import ranges
-from devdoctor.evidence.failure import Failure
-from devdoctor.evidence.operations import short_text
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure.failure import Failure
+from devdoctor.evidence.infer.operations import short_text
+from devdoctor.rules import wording
+from devdoctor.rules.gpu import ranges
 from devdoctor.rules.rule import Remedy, Rule, Verdict
 
 _RESTART = "CUDA is unusable in this kernel from now on: restart it."
 
 
 def diagnose(failure: Failure) -> Verdict | None:
-    innocent = phrases.mark(failure.site, "reported here, but this line is probably innocent")
+    innocent = wording.mark(failure.site, "reported here, but this line is probably innocent")
     overrun = ranges.first_overrun(failure.program)
     if overrun is None:
         advice = Remedy("Restart, and run the cell with `%%devcheck`, which names the line and the value")
@@ -37,7 +37,7 @@ def diagnose(failure: Failure) -> Verdict | None:
     )
     allowed = f"{limit} {overrun.unit} allow only 0 to {limit - 1}"
     title = f"`{name}` runs from {overrun.lowest} to {overrun.highest}, but {allowed}"
-    return Verdict(title, name, [phrases.mark(overrun.suspect.site, "out of range"), innocent], [advice], [_RESTART])
+    return Verdict(title, name, [wording.mark(overrun.suspect.site, "out of range"), innocent], [advice], [_RESTART])
 
 
 RULE = Rule(

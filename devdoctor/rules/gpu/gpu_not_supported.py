@@ -9,9 +9,9 @@ from __future__ import annotations
 
 import torch
 
-from devdoctor.evidence.failure import Failure
-from devdoctor.evidence.operations import short_text
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure.failure import Failure
+from devdoctor.evidence.infer.operations import short_text
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Remedy, Rule, Verdict
 
 
@@ -26,7 +26,7 @@ def diagnose(failure: Failure) -> Verdict | None:
     return Verdict(
         f"{lacking} has no kernels for the {card.name} ({own})",
         short_text(failure.site),
-        [phrases.mark(failure.site)],
+        [wording.mark(failure.site)],
         [advice],
         notes,
     )

@@ -8,8 +8,8 @@ No fix is offered. Clamping would train on wrong labels, and only you know wheth
 
 from __future__ import annotations
 
-from devdoctor.evidence.failure import Failure
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure.failure import Failure
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Remedy, Rule, Verdict
 
 
@@ -23,7 +23,7 @@ def diagnose(failure: Failure) -> Verdict | None:
         advice = f"`{bad.name}` counts from 1: subtract 1 from it"
     else:
         advice = f"Correct `{bad.name}`, or the size of what it indexes"
-    span = bad.span or phrases.mark(failure.site)
+    span = bad.span or wording.mark(failure.site)
     return Verdict(
         str(bad), bad.name, [span], [Remedy(advice)], ["The GPU never saw it, so there is no need to restart."]
     )

@@ -14,15 +14,17 @@ import ast
 
 import torch
 
-from devdoctor.evidence import availability, intent, syntax
-from devdoctor.evidence.evaluate import value_of
-from devdoctor.evidence.failure import Failure
-from devdoctor.evidence.operations import short_text
-from devdoctor.evidence.program import Site
-from devdoctor.repair import edits, spelling, steps
-from devdoctor.repair.patch import Patch
-from devdoctor.report import Placement
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure import meant_device
+from devdoctor.evidence.failure.failure import Failure
+from devdoctor.evidence.infer.expressions import value_of
+from devdoctor.evidence.infer.operations import short_text
+from devdoctor.evidence.program.scopes import Site
+from devdoctor.evidence.source import nodes
+from devdoctor.findings import Placement
+from devdoctor.repair.propose import kernel_steps, spelling, text_edits
+from devdoctor.repair.propose.patch import Patch
+from devdoctor.rules import wording
+from devdoctor.rules.gpu import availability
 from devdoctor.rules.rule import Remedy, Rule, Verdict
 
 
@@ -32,18 +34,18 @@ def diagnose(failure: Failure) -> Verdict | None:
     asked, uncalled = availability.requests(program, count), [] if count else availability.uncalled_checks(program)
     instead = "cuda:0" if count else "cpu"
     patch = sum((_adapt(each, count) for each in asked), Patch())
-    patch += sum((edits.surround(each, "", "()") for each in uncalled), Patch())
+    patch += sum((text_edits.surround(each, "", "()") for each in uncalled), Patch())
     patch += sum((_in_range(each) for each in availability.indices(program, count) if count), Patch())
     for path, value in availability.settings(program, count) if patch else ():
-        patch += steps.step(
+        patch += kernel_steps.step(
             program, "set_device", path, f"{{}} becomes {instead}", Placement(instead), type(value) is not str
         )
     passed = [
         each
-        for each in intent.device_expressions(program)
-        if each.scope.node is failure.site.scope.node and syntax.contains(failure.site.node, each.node)
+        for each in meant_device.device_expressions(program)
+        if each.scope.node is failure.site.scope.node and nodes.contains(failure.site.node, each.node)
     ]
-    culprit = short_text(passed[0] if passed and syntax.is_reference(passed[0].node) else failure.site)
+    culprit = short_text(passed[0] if passed and nodes.is_reference(passed[0].node) else failure.site)
     wanted = next(
         (
             str(value_of(failure.site.at(each.node)).live)
@@ -53,11 +55,11 @@ def diagnose(failure: Failure) -> Verdict | None:
         "a GPU",
     )
     spans = [
-        phrases.mark(failure.site),
-        *(phrases.mark(each, "always true: it is never called") for each in uncalled[:1]),
+        wording.mark(failure.site),
+        *(wording.mark(each, "always true: it is never called") for each in uncalled[:1]),
     ]
     spans += [
-        phrases.mark(each, "asked for here") for each in asked[:1] if not syntax.contains(failure.site.node, each.node)
+        wording.mark(each, "asked for here") for each in asked[:1] if not nodes.contains(failure.site.node, each.node)
     ]
     if count:
         remedy = Remedy("Use the first GPU", patch, "If others share this machine, check that it is free.")
@@ -77,28 +79,34 @@ def diagnose(failure: Failure) -> Verdict | None:
 
 
 def _in_range(index: Site) -> Patch:
-    if not syntax.is_reference(index.node):
-        return edits.replace(index, "0")
-    return edits.surround(index, "", f" if {index.text} < {spelling.torch_name(index, 'cuda.device_count')}() else 0")
+    if not nodes.is_reference(index.node):
+        return text_edits.replace(index, "0")
+    return text_edits.surround(
+        index, "", f" if {index.text} < {spelling.torch_name(index, 'cuda.device_count')}() else 0"
+    )
 
 
 def _adapt(request: Site, count: int) -> Patch:
     is_literal = isinstance(request.node, ast.Constant)
     if count:
         return (
-            edits.replace(request, request.text[0] + "cuda:0" + request.text[0])
+            text_edits.replace(request, request.text[0] + "cuda:0" + request.text[0])
             if is_literal
-            else edits.replace_method(request, ".cuda(0)")
+            else text_edits.replace_method(request, ".cuda(0)")
         )
     otherwise = f' if {spelling.torch_name(request, "cuda.is_available")}() else "cpu"'
     if not is_literal:
-        given = syntax.argument(request.node, 0, "device")
+        given = nodes.argument(request.node, 0, "device")
         index = f":{request.at(given).text}" if isinstance(given, ast.Constant) else ""
-        return edits.replace_method(request, f'.to("cuda{index}"{otherwise})')
+        return text_edits.replace_method(request, f'.to("cuda{index}"{otherwise})')
     stands_alone = isinstance(
-        syntax.parent(request.node), ast.Assign | ast.AnnAssign | ast.Call | ast.keyword | ast.Dict | ast.Return
+        nodes.parent(request.node), ast.Assign | ast.AnnAssign | ast.Call | ast.keyword | ast.Dict | ast.Return
     )
-    return edits.surround(request, "", otherwise) if stands_alone else edits.surround(request, "(", f"{otherwise})")
+    return (
+        text_edits.surround(request, "", otherwise)
+        if stands_alone
+        else text_edits.surround(request, "(", f"{otherwise})")
+    )
 
 
 RULE = Rule(

@@ -8,11 +8,13 @@ from dataclasses import dataclass
 
 import torch
 
-from devdoctor.evidence import calls, holdings, objects, syntax, tensors
-from devdoctor.evidence.evaluate import value_of
-from devdoctor.evidence.failure import Failure
-from devdoctor.evidence.memory import Ledger
-from devdoctor.evidence.program import Site
+from devdoctor.evidence.failure.failure import Failure
+from devdoctor.evidence.infer import user_calls
+from devdoctor.evidence.infer.expressions import value_of
+from devdoctor.evidence.live import holdings, modules, tensors
+from devdoctor.evidence.live.storage import Ledger
+from devdoctor.evidence.program.scopes import Site
+from devdoctor.evidence.source import nodes
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ def occupancy(failure: Failure, device: str) -> Occupancy:
     program, ledger = failure.program, Ledger(device)
     holders = [(f"`{row.name}` ({row.kind})", row.size) for row in holdings.holdings(program.inventory, ledger)]
     for found in program.inventory:
-        if found.parent is None and not objects.is_module(found.obj):
+        if found.parent is None and not modules.is_module(found.obj):
             held = _tensors([found.obj])
             holders.append((f"the graphs behind `{found.path}`", ledger.count_graphs(held)))
     shown = _tensors([program.namespace.get("_oh")])
@@ -53,7 +55,7 @@ def occupancy(failure: Failure, device: str) -> Occupancy:
 
 
 def _tensors(roots: Iterable[object]) -> list[torch.Tensor]:
-    held = [found.obj for root in roots for found in objects.tensors_in(root)]
+    held = [found.obj for root in roots for found in modules.tensors_in(root)]
     return held + tensors.gradients(held)
 
 
@@ -61,21 +63,21 @@ def _hoards(failure: Failure, device: str) -> list[Hoard]:
     found = []
     for site in (each for scope in failure.program.running for each in scope.sites()):
         variable, added = _addition(site)
-        if variable and added and syntax.is_reference(variable) and syntax.loops_around(site.node):
+        if variable and added and nodes.is_reference(variable) and nodes.loops_around(site.node):
             now = site.at(site.scope.now or site.node).imagine(ast.unparse(variable))
             ledger = Ledger(device)
             for model in failure.program.inventory.models():
-                ledger.count(objects.parameters(model.obj))
+                ledger.count(modules.parameters(model.obj))
             found.append(Hoard(site.at(variable), site.at(added), ledger.count_graphs(_tensors([value_of(now).live]))))
     return sorted((each for each in found if each.size), key=lambda each: -each.size)
 
 
 def _addition(site: Site) -> tuple[ast.expr | None, ast.expr | None]:
     """`kept.append(x)`, `kept += x`, `kept = kept + x`, `kept[key] = x`, or a meter's `kept.update(x)`."""
-    node, receiver = site.node, syntax.receiver(site.node)
-    is_own_method = receiver and value_of(site.at(receiver)).kind == "other" and calls.enter(site)
-    if syntax.called_name(node) in ("append", "extend") or is_own_method:
-        return syntax.receiver(node), syntax.argument(node, 0, "")
+    node, receiver = site.node, nodes.receiver(site.node)
+    is_own_method = receiver and value_of(site.at(receiver)).kind == "other" and user_calls.enter(site)
+    if nodes.called_name(node) in ("append", "extend") or is_own_method:
+        return nodes.receiver(node), nodes.argument(node, 0, "")
     if isinstance(node, ast.AugAssign):
         return node.target, node.value
     if isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Subscript):

@@ -16,15 +16,18 @@ import re
 
 import torch
 
-from devdoctor.evidence import losses, moves, objects, passive, syntax, tensors
-from devdoctor.evidence.evaluate import value_of
-from devdoctor.evidence.failure import Failure
-from devdoctor.evidence.occupancy import Hoard, occupancy
-from devdoctor.evidence.operations import Operand, short_text
-from devdoctor.repair import edits, histories, spelling
-from devdoctor.repair.patch import Patch
-from devdoctor.report import Path, Step, size_text
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure import losses
+from devdoctor.evidence.failure.failure import Failure
+from devdoctor.evidence.flow import module_moves
+from devdoctor.evidence.infer.expressions import value_of
+from devdoctor.evidence.infer.operations import Operand, short_text
+from devdoctor.evidence.live import modules, safe_read, tensors
+from devdoctor.evidence.source import nodes
+from devdoctor.findings import Path, Step, size_text
+from devdoctor.repair.propose import for_history, spelling, text_edits
+from devdoctor.repair.propose.patch import Patch
+from devdoctor.rules import wording
+from devdoctor.rules.gpu.occupancy import Hoard, occupancy
 from devdoctor.rules.rule import Remedy, Rule, Verdict
 
 _MATTERS = 0.1  # of the allocated memory
@@ -60,40 +63,40 @@ def diagnose(failure: Failure) -> Verdict | None:
             label = f"{remedy.label}, and free what the failed run holds (that {_FOR_GOOD})"
             remedy, release = Remedy(label, remedy.patch + free, f"{remedy.caveat} {_ENDS_DEBUG}".strip()), None
         title = f"{device} is full: `{hoard.variable.text}` keeps {size_text(hoard.size)} of graphs alive"
-        spans = [phrases.mark(failure.site), phrases.mark(hoard.added, "kept with its graph, on every round")]
+        spans = [wording.mark(failure.site), wording.mark(hoard.added, "kept with its graph, on every round")]
         return Verdict(title, hoard.variable.text, spans, [remedy, release], notes)
     advice = Remedy(
         "Use a smaller batch, `torch.autocast`, or `torch.utils.checkpoint`; or `del` what you no longer need"
     )
     remedies = [release, advice] if found.records > _MATTERS * allocated else [advice, release]
     title = f"{device} is full: `{short_text(failure.site)}` does not fit beside what is there"
-    return Verdict(title, short_text(failure.site), [phrases.mark(failure.site)], remedies, notes)
+    return Verdict(title, short_text(failure.site), [wording.mark(failure.site)], remedies, notes)
 
 
 def _let_go(hoard: Hoard, failure: Failure) -> Remedy:
     added, name = hoard.added, hoard.variable.text
     if losses.is_differentiated(hoard.variable):
         return Remedy(f"Call `backward()` on each part as it is made, instead of on `{name}`; the gradients add up")
-    loops = (added.at(each) for each in reversed(syntax.loops_around(added.node)))
-    if loop := next((each for each in loops if not moves.trains(each)), None):
-        patch = edits.wrap_in_block(loop, f"with {spelling.torch_name(loop, 'no_grad')}():")
-        models = [each for each in failure.selves() if objects.is_module(each)] + [
+    loops = (added.at(each) for each in reversed(nodes.loops_around(added.node)))
+    if loop := next((each for each in loops if not module_moves.trains(each)), None):
+        patch = text_edits.wrap_in_block(loop, f"with {spelling.torch_name(loop, 'no_grad')}():")
+        models = [each for each in failure.selves() if modules.is_module(each)] + [
             each.instance for each in failure.program.running
         ]
-        is_evaluating = any(passive.attribute(each, "training") is False for each in models)
+        is_evaluating = any(safe_read.attribute(each, "training") is False for each in models)
         return Remedy(
             "Run the loop without gradients",
             patch,
             "" if is_evaluating else f"This takes it that `{name}` will not be differentiated later.",
         )
     kept = value_of(hoard.variable)
-    if kept.kind == "container" and (patch := histories.record_numbers(Operand(hoard.variable, kept, 0))):
+    if kept.kind == "container" and (patch := for_history.record_numbers(Operand(hoard.variable, kept, 0))):
         return Remedy("Record Python numbers instead of tensors", patch)
     is_total = tensors.is_tensor(kept.live) or kept.kind in ("number", "tensor")
     is_tensor = value_of(added).kind in ("tensor", "unknown")
     return Remedy(
         f"{'Add' if is_total else 'Keep'} it without its graph",
-        edits.chain(added, ".detach()") if is_tensor else Patch(),
+        text_edits.chain(added, ".detach()") if is_tensor else Patch(),
     )
 
 

@@ -8,11 +8,14 @@ from dataclasses import dataclass
 
 import torch
 
-from devdoctor.evidence import nearby, objects, passive, sharing, syntax, tensors, torch_api, trail
-from devdoctor.evidence.evaluate import bound_value, value_of
-from devdoctor.evidence.operations import Operand, Operation, operation_at
-from devdoctor.evidence.program import Program
-from devdoctor.evidence.suspects import Suspect
+from devdoctor.evidence.failure import lookahead
+from devdoctor.evidence.failure.suspects import Suspect
+from devdoctor.evidence.flow import aliasing, trail
+from devdoctor.evidence.infer.expressions import bound_value, value_of
+from devdoctor.evidence.infer.operations import Operand, Operation, operation_at
+from devdoctor.evidence.live import modules, safe_read, tensors, torch_names
+from devdoctor.evidence.program.scopes import Program
+from devdoctor.evidence.source import nodes
 
 _IGNORED_LABEL = -100
 
@@ -27,19 +30,21 @@ class Overrun:
 
 
 def first_overrun(program: Program) -> Overrun | None:
-    found = (each for operation in nearby.operations_ahead(program, from_start=True) for each in _overruns(operation))
+    found = (
+        each for operation in lookahead.operations_ahead(program, from_start=True) for each in _overruns(operation)
+    )
     return next(found, None)
 
 
 def _overruns(operation: Operation) -> Iterator[Overrun]:
-    holder = next((each.value.live for each in operation.holders if objects.is_module(each.value.live)), None)
-    if operation.name in torch_api.CLASS_TARGET_LOSSES:
+    holder = next((each.value.live for each in operation.holders if modules.is_module(each.value.live)), None)
+    if operation.name in torch_names.CLASS_TARGET_LOSSES:
         operand, limit, unit = operation.operand(1, "target"), _classes(operation.operand(0, "input")), "classes"
-        given = syntax.keyword(operation.site.node, "ignore_index")
+        given = nodes.keyword(operation.site.node, "ignore_index")
         ignored = (
             value_of(operation.site.at(given)).live
             if given
-            else passive.fields(holder).get("ignore_index", _IGNORED_LABEL)
+            else safe_read.fields(holder).get("ignore_index", _IGNORED_LABEL)
         )
     else:
         operand, limit, unit, ignored = operation.operand(0, "input_ids"), _rows(holder), "embedding rows", None
@@ -56,7 +61,7 @@ def _overruns(operation: Operation) -> Iterator[Overrun]:
 
 def _copies_on_cpu(suspect: Suspect) -> Iterator[torch.Tensor]:
     """The whole data set's column first, then the batch."""
-    unchanged = itertools.takewhile(lambda hop: sharing.only_passes_on(hop.site), suspect.trail)
+    unchanged = itertools.takewhile(lambda hop: aliasing.only_passes_on(hop.site), suspect.trail)
     for hop in reversed(list(unchanged)):
         value = value_of(hop.site)
         is_batch = hop.via is not None and hop.is_target
@@ -84,8 +89,8 @@ def _classes(scores: Operand | None) -> int | None:
 
 
 def _last_width(model: object) -> int | None:
-    layers = passive.values(passive.fields(model).get("_modules"))
-    widths = (passive.fields(model).get(name) for name in ("out_features", "out_channels"))
+    layers = safe_read.values(safe_read.fields(model).get("_modules"))
+    widths = (safe_read.fields(model).get(name) for name in ("out_features", "out_channels"))
     own = next((each for each in widths if type(each) is int), None)
     return own or next(filter(None, map(_last_width, reversed(layers))), None)
 
@@ -93,7 +98,7 @@ def _last_width(model: object) -> int | None:
 def _rows(module: object) -> int | None:
     """Of an embedding, or of the first one in a model."""
     tables = (
-        each for each in objects.submodules(module) if torch_api.layer_name(each) in ("Embedding", "EmbeddingBag")
+        each for each in modules.submodules(module) if torch_names.layer_name(each) in ("Embedding", "EmbeddingBag")
     )
-    rows = passive.fields(next(tables, None)).get("num_embeddings")
+    rows = safe_read.fields(next(tables, None)).get("num_embeddings")
     return rows if type(rows) is int else None

@@ -13,22 +13,24 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from devdoctor.evidence import moves, objects, strays, tensors, trail, values
-from devdoctor.evidence.evaluate import value_of
-from devdoctor.evidence.operations import operation_at
-from devdoctor.evidence.program import Program, Site
-from devdoctor.evidence.suspects import Suspect
-from devdoctor.evidence.walk import SAMPLE
-from devdoctor.repair import steps
-from devdoctor.repair.conversion import convert
-from devdoctor.repair.patch import Patch
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure import wrong_device
+from devdoctor.evidence.failure.suspects import Suspect
+from devdoctor.evidence.flow import module_moves, trail
+from devdoctor.evidence.infer.expressions import value_of
+from devdoctor.evidence.infer.operations import operation_at
+from devdoctor.evidence.live import modules, tensors, values
+from devdoctor.evidence.live.walk import SAMPLE
+from devdoctor.evidence.program.scopes import Program, Site
+from devdoctor.repair.propose import kernel_steps
+from devdoctor.repair.propose.for_tensor import convert
+from devdoctor.repair.propose.patch import Patch
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Remedy, Rule, Verdict
 
 
 def explain(suspect: Suspect) -> Verdict | None:
     live, program = suspect.value.live, suspect.program
-    if suspect.value.kind != "holder" or objects.is_module(live):
+    if suspect.value.kind != "holder" or modules.is_module(live):
         return None
     parameters = [each for call in _constructions(suspect) for each in _parameters(call, suspect)]
     conversions = [convert(each) for each in parameters]
@@ -36,28 +38,28 @@ def explain(suspect: Suspect) -> Verdict | None:
     if conversions and all(conversions):
         patch = sum(
             (each.patch for each in conversions if each),
-            steps.convert(program, program.inventory.path(live), suspect.goal),
+            kernel_steps.convert(program, program.inventory.path(live), suspect.goal),
         )
     pinned = next((each.site for each in conversions if each and each.site.scope.name == "__init__"), None)
     caveat = f"The class will make it on {suspect.want} wherever the rest of it is." if pinned else ""
     owner = next(
-        (link.path for link in program.inventory.links(live) if link.parent and objects.is_module(link.parent.obj)),
+        (link.path for link in program.inventory.links(live) if link.parent and modules.is_module(link.parent.obj)),
         None,
     )
     also = f" It is `{owner}`, but" if owner and str(owner) != suspect.name else " It has no `.to()`, and"
     notes = [f"A distribution is no module.{also} moving a module does not take it along."] if owner else []
-    remedy = Remedy(f"Make the parameters of `{suspect.name}` {phrases.states(suspect)[1]}", patch, caveat)
-    cause = phrases.mark(parameters[0].origin, f"{phrases.states(suspect)[0]} from here on") if parameters else None
-    return phrases.about(suspect, [remedy], cause=cause, notes=notes)
+    remedy = Remedy(f"Make the parameters of `{suspect.name}` {wording.states(suspect)[1]}", patch, caveat)
+    cause = wording.mark(parameters[0].origin, f"{wording.states(suspect)[0]} from here on") if parameters else None
+    return wording.about(suspect, [remedy], cause=cause, notes=notes)
 
 
 def audit(program: Program) -> Iterator[Verdict]:
-    for model in program.audited.models() if program.audited.instances(*objects.DISTRIBUTIONS) else ():
+    for model in program.audited.models() if program.audited.instances(*modules.DISTRIBUTIONS) else ():
         want = values.usual_placement(values.weights(model.obj)).device
-        for found in objects.within(model.obj, SAMPLE) if want and want != "meta" else ():
-            owner = next((each.obj for each in reversed(found.chain()) if objects.is_module(each.obj)), None)
-            if want and strays.is_left_behind(found, want) and not moves.carries_tensors_across(owner):
-                yield from phrases.audited(explain, found.obj, want, model, program)
+        for found in modules.within(model.obj, SAMPLE) if want and want != "meta" else ():
+            owner = next((each.obj for each in reversed(found.chain()) if modules.is_module(each.obj)), None)
+            if want and wrong_device.is_left_behind(found, want) and not module_moves.carries_tensors_across(owner):
+                yield from wording.audited(explain, found.obj, want, model, program)
 
 
 def _constructions(suspect: Suspect) -> list[Site]:
@@ -70,7 +72,7 @@ def _constructions(suspect: Suspect) -> list[Site]:
     inner = (
         each
         for each in operation_at(call).operands
-        if each.value.kind == "holder" and not objects.is_module(each.value.live)
+        if each.value.kind == "holder" and not modules.is_module(each.value.live)
     )
     return list(filter(None, (trail.creation(each.site) for each in inner)))
 
@@ -84,7 +86,7 @@ def _parameters(call: Site, suspect: Suspect, depth: int = 0) -> Iterator[Suspec
             and (suspect.aspect == "device" or operand.placement.dtype in tensors.FLOATS)
         ):
             yield suspect.about(operand)
-        elif operand.value.kind == "holder" and not objects.is_module(value_of(operand.site).live) and depth < 6:
+        elif operand.value.kind == "holder" and not modules.is_module(value_of(operand.site).live) and depth < 6:
             inner = trail.creation(operand.site)
             yield from _parameters(inner, suspect, depth + 1) if inner and inner != call else ()
 

@@ -11,46 +11,48 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from devdoctor.evidence import libraries, moves, objects, suspects, tensors, values
-from devdoctor.evidence.program import Program
-from devdoctor.evidence.suspects import Suspect
-from devdoctor.repair.modules import relocate
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure import suspects
+from devdoctor.evidence.failure.suspects import Suspect
+from devdoctor.evidence.flow import module_moves
+from devdoctor.evidence.live import libraries, modules, tensors, values
+from devdoctor.evidence.program.scopes import Program
+from devdoctor.repair.propose.for_module import relocate
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Rule, Verdict
 
 
 def explain(suspect: Suspect) -> Verdict | None:
     module = suspect.value.live
-    if not objects.is_module(module) or len(moves.lineage_of(module, suspect.program)) < 2:
+    if not modules.is_module(module) or len(module_moves.lineage_of(module, suspect.program)) < 2:
         return None
     own = suspects.named(module, suspect.program) or suspect.operand
     caveat = (
         f"This takes it that the layer was not left in {suspect.have} on purpose." if suspect.aspect == "dtype" else ""
     )
-    have, want = phrases.states(suspect)
+    have, want = wording.states(suspect)
     title = f"`{own.name}` is {have}, but the rest of its model is {want}"
-    remedy = phrases.remedy(suspect.about(own), relocate(suspect.about(own)), caveat)
-    cause = phrases.origin(suspect.about(own), "made here, and not converted with the rest")
-    return phrases.about(suspect, [remedy], title=title, cause=cause, culprit=own.name)
+    remedy = wording.remedy(suspect.about(own), relocate(suspect.about(own)), caveat)
+    cause = wording.origin(suspect.about(own), "made here, and not converted with the rest")
+    return wording.about(suspect, [remedy], title=title, cause=cause, culprit=own.name)
 
 
 def audit(program: Program) -> Iterator[Verdict]:
     for model in program.audited.models():
-        want = values.usual_placement(objects.parameters(model.obj)).device
-        layers = objects.submodules(model.obj)
+        want = values.usual_placement(modules.parameters(model.obj)).device
+        layers = modules.submodules(model.obj)
         if (
             want is None
             or not tensors.is_accelerator(want)
-            or all(each.device == want for each in tensors.census(objects.parameters(model.obj)))
+            or all(each.device == want for each in tensors.census(modules.parameters(model.obj)))
         ):
             continue
-        if any(libraries.is_offloaded(each) or moves.carries_tensors_across(each) for each in layers):
+        if any(libraries.is_offloaded(each) or module_moves.carries_tensors_across(each) for each in layers):
             continue
         covered: set[int] = set()
         for layer in layers:
-            if id(layer) not in covered and values.usual_placement(objects.parameters(layer)).device == "cpu":
-                covered.update(map(id, objects.submodules(layer)))
-                yield from phrases.audited(explain, layer, want, model, program)
+            if id(layer) not in covered and values.usual_placement(modules.parameters(layer)).device == "cpu":
+                covered.update(map(id, modules.submodules(layer)))
+                yield from wording.audited(explain, layer, want, model, program)
 
 
 RULE = Rule(__name__, rank=55, explain=explain, audit=audit)

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import ast
 
-from devdoctor.evidence import objects, syntax, torch_api
-from devdoctor.evidence.operations import operation_at
-from devdoctor.evidence.suspects import Suspect
-from devdoctor.repair import edits, spelling
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure.suspects import Suspect
+from devdoctor.evidence.infer.operations import operation_at
+from devdoctor.evidence.live import modules, torch_names
+from devdoctor.evidence.source import nodes
+from devdoctor.repair.propose import spelling, text_edits
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Remedy, Rule, Verdict
 
 
@@ -21,23 +22,27 @@ def explain(suspect: Suspect) -> Verdict | None:
     if (
         suspect.value.kind != "holder"
         or not isinstance(origin.node, ast.Call)
-        or objects.is_distribution(suspect.value.live)
+        or modules.is_distribution(suspect.value.live)
     ):
         return None
     is_kept = any(hop.via and not isinstance(hop.via.target.node, ast.Name) for hop in suspect.trail)
     if is_kept or (suspect.value.is_live and origin.scope.name != "forward" and origin != suspect.site):
         return None
-    if not suspect.value.is_live and operation_at(origin).tensors and operation_at(origin).name not in torch_api.LOSSES:
+    if (
+        not suspect.value.is_live
+        and operation_at(origin).tensors
+        and operation_at(origin).name not in torch_names.LOSSES
+    ):
         return None
-    move = edits.chain(origin, spelling.conversion(origin, suspect.aspect, suspect.want))
-    is_trainable = bool(objects.parameters(suspect.value.live)) or (
+    move = text_edits.chain(origin, spelling.conversion(origin, suspect.aspect, suspect.want))
+    is_trainable = bool(modules.parameters(suspect.value.live)) or (
         not suspect.value.is_live and "Loss" not in origin.text
     )
     caveat = (
         "It starts afresh on every call, and nothing trains or saves it. Build it once instead." if is_trainable else ""
     )
-    label = f"Convert `{syntax.called_name(origin.node)}` where it is built"
-    return phrases.about(suspect, [Remedy(label, move, caveat)], cause=phrases.mark(origin, "built on every call"))
+    label = f"Convert `{nodes.called_name(origin.node)}` where it is built"
+    return wording.about(suspect, [Remedy(label, move, caveat)], cause=wording.mark(origin, "built on every call"))
 
 
 RULE = Rule(__name__, rank=45, explain=explain)

@@ -9,9 +9,11 @@ devdoctor never moves such weights.
 
 from __future__ import annotations
 
-from devdoctor.evidence import libraries, moves, objects, suspects, tensors, trail, values
-from devdoctor.evidence.failure import Failure
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure import suspects
+from devdoctor.evidence.failure.failure import Failure
+from devdoctor.evidence.flow import module_moves, trail
+from devdoctor.evidence.live import libraries, modules, tensors, values
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Remedy, Rule, Verdict
 
 
@@ -21,14 +23,14 @@ def diagnose(failure: Failure) -> Verdict | None:
         live = operand.value.live
         held = values.weights(live) if operand.value.kind == "holder" else [live] if tensors.is_tensor(live) else []
         is_meta = operand.placement.device == "meta" or any(tensors.placement(each).device == "meta" for each in held)
-        is_placed = objects.is_module(live) and any(map(libraries.is_offloaded, objects.submodules(live)))
+        is_placed = modules.is_module(live) and any(map(libraries.is_offloaded, modules.submodules(live)))
         if not is_meta and not (is_placed and "meta" in failure.symptoms):
             continue
-        outer = moves.lineage_of(live, program)[-1]
+        outer = module_moves.lineage_of(live, program)[-1]
         whole = (
             values.usual_placement(values.weights(outer)).device == "meta" and suspects.named(outer, program)
         ) or operand
-        spans = [phrases.mark_operand(operand, failure.site), phrases.mark(trail.creation(whole.site), "made here")]
+        spans = [wording.mark_operand(operand, failure.site), wording.mark(trail.creation(whole.site), "made here")]
         if is_placed:
             title, advice = (
                 f"`{whole.name}` was placed when it was loaded, and cannot be moved",

@@ -14,17 +14,20 @@ import ast
 
 import torch
 
-from devdoctor.evidence import moves, objects, passive, sharing, suspects, syntax, tensors, trail
-from devdoctor.evidence.bindings import Binding
-from devdoctor.evidence.evaluate import value_of
-from devdoctor.evidence.suspects import Suspect
-from devdoctor.evidence.tolerance import Tolerance
-from devdoctor.repair import edits, spelling, steps
-from devdoctor.repair.conversion import at_expression
-from devdoctor.repair.modules import before_failure
-from devdoctor.repair.patch import Patch
-from devdoctor.report import Key, Placement
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure import suspects
+from devdoctor.evidence.failure.suspects import Suspect
+from devdoctor.evidence.flow import aliasing, module_moves, trail
+from devdoctor.evidence.flow.other_uses import Tolerance
+from devdoctor.evidence.infer.expressions import value_of
+from devdoctor.evidence.live import modules, safe_read, tensors
+from devdoctor.evidence.program.bindings import Binding
+from devdoctor.evidence.source import nodes
+from devdoctor.findings import Key, Placement
+from devdoctor.repair.propose import kernel_steps, spelling, text_edits
+from devdoctor.repair.propose.for_module import before_failure
+from devdoctor.repair.propose.for_tensor import at_expression
+from devdoctor.repair.propose.patch import Patch
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Remedy, Rule, Verdict
 
 
@@ -33,48 +36,48 @@ def explain(suspect: Suspect) -> Verdict | None:
     if hop is None or not suspect.value.is_tensor:
         return None
     owner, program, binding = trail.owner_of(hop), suspect.program, trail.attribute_binding(hop.site)
-    if suspect.aspect == "dtype" and not moves.moves_of(owner, "dtype", program):
+    if suspect.aspect == "dtype" and not module_moves.moves_of(owner, "dtype", program):
         return None  # no cast has passed it by: it was wrong from the start
     name = (suspects.named(value_of(hop.site).live, program) or suspect.operand).name
     is_constructed = binding and binding.target.scope.name == "__init__" and binding.target.is_editable
     remedy = _as_buffer(suspect, binding, owner) if binding and is_constructed else None
     if remedy is None and hop.site.is_editable:
-        is_target = sharing.is_write(hop.site)
-        remedy = phrases.remedy(suspect, None if is_target else at_expression(suspect, hop, "where it is used"))
+        is_target = aliasing.is_write(hop.site)
+        remedy = wording.remedy(suspect, None if is_target else at_expression(suspect, hop, "where it is used"))
     remedy = remedy or _by_assignment(suspect, name)
-    title = f"`{name}` is {phrases.states(suspect)[0]}: `.to()` leaves a plain attribute behind"
-    cause = phrases.mark(binding.target if binding else None, "neither a parameter nor a buffer")
-    return phrases.about(suspect, [remedy], title=title, cause=cause, culprit=name)
+    title = f"`{name}` is {wording.states(suspect)[0]}: `.to()` leaves a plain attribute behind"
+    cause = wording.mark(binding.target if binding else None, "neither a parameter nor a buffer")
+    return wording.about(suspect, [remedy], title=title, cause=cause, culprit=name)
 
 
 def _is_plain(hop: trail.Hop) -> bool:
     owner = trail.owner_of(hop)
-    return owner is not None and tensors.is_tensor(passive.fields(owner).get(getattr(hop.site.node, "attr", "")))
+    return owner is not None and tensors.is_tensor(safe_read.fields(owner).get(getattr(hop.site.node, "attr", "")))
 
 
 def _as_buffer(suspect: Suspect, binding: Binding, owner: object) -> Remedy | None:
     target, statement, value = binding.target, binding.holder, binding.value
     assert isinstance(target.node, ast.Attribute)
     name, program = target.node.attr, suspect.program
-    tensor: torch.Tensor = passive.fields(owner)[name]
+    tensor: torch.Tensor = safe_read.fields(owner)[name]
     is_simple = isinstance(statement, ast.Assign | ast.AnnAssign) and value and statement.value is value.node
     if not is_simple or not value or binding.indices or tensors.read(tensor, "requires_grad"):
         return None
-    if moves.places_own_layers(target.scope) or len(getattr(statement, "targets", ())) > 1:
+    if module_moves.places_own_layers(target.scope) or len(getattr(statement, "targets", ())) > 1:
         return None
     if not _is_only_read(binding, suspect):
         return None
-    patch = edits.replace_target(
+    patch = text_edits.replace_target(
         target.at(statement), f'{target.at(target.node.value).text}.register_buffer("{name}", '
     )
-    patch += edits.surround(target.at(statement), "", ", persistent=False)")
+    patch += text_edits.surround(target.at(statement), "", ", persistent=False)")
     for each in (found for found in program.inventory if type(found.obj) is type(owner)):
-        path, home = each.path.child(Key("attribute", name)), objects.parameters(each.obj)
-        if name in passive.fields(each.obj):
+        path, home = each.path.child(Key("attribute", name)), modules.parameters(each.obj)
+        if name in safe_read.fields(each.obj):
             usual = tensors.placement(home[0]) if home else suspect.goal
             goal = Placement(usual.device) if suspect.aspect == "device" else Placement(dtype=usual.dtype)
-            patch += steps.step(program, "register", path, "{} becomes a buffer", Placement(), "buffer")
-            patch += steps.convert(program, path, goal)
+            patch += kernel_steps.step(program, "register", path, "{} becomes a buffer", Placement(), "buffer")
+            patch += kernel_steps.convert(program, path, goal)
     return Remedy("Register it as a buffer, so that it follows its module", patch)
 
 
@@ -90,7 +93,7 @@ def _is_only_read(binding: Binding, suspect: Suspect) -> bool:
     outside = [
         each
         for each in mentions
-        if each.scope.self_name is None or "numpy" in each.at(syntax.statement(each.node) or each.node).text
+        if each.scope.self_name is None or "numpy" in each.at(nodes.statement(each.node) or each.node).text
     ]
     is_assigned_again = any(isinstance(getattr(each.node, "ctx", None), ast.Store) for each in stores)
     return not is_assigned_again and Tolerance(suspect.aspect, suspect.want, {suspect.site.node}).of_all(outside)
@@ -103,10 +106,10 @@ def _by_assignment(suspect: Suspect, name: str) -> Remedy:
     statement = path and before_failure(path, program)
     if not statement:
         return Remedy(label)
-    patch: Patch = edits.insert_before(
+    patch: Patch = text_edits.insert_before(
         statement, f"{path} = {path}{spelling.conversion(statement, suspect.aspect, suspect.want)}"
     )
-    return Remedy(label, patch + steps.convert(program, path, suspect.goal))
+    return Remedy(label, patch + kernel_steps.convert(program, path, suspect.goal))
 
 
 RULE = Rule(__name__, rank=50, explain=explain)

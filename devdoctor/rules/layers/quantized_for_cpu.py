@@ -6,21 +6,22 @@ where they are. Run the model on the CPU, or use the original in half precision 
 
 from __future__ import annotations
 
-from devdoctor.evidence import libraries, objects, trail
-from devdoctor.evidence.failure import Failure
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure.failure import Failure
+from devdoctor.evidence.flow import trail
+from devdoctor.evidence.live import libraries, modules
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Remedy, Rule, Verdict
 
 
 def diagnose(failure: Failure) -> Verdict | None:
-    holders = (each for each in failure.operation.holders if objects.is_module(each.value.live))
+    holders = (each for each in failure.operation.holders if modules.is_module(each.value.live))
     model = next(
-        (each for each in holders if any(map(libraries.is_quantized_for_cpu, objects.submodules(each.value.live)))),
+        (each for each in holders if any(map(libraries.is_quantized_for_cpu, modules.submodules(each.value.live)))),
         None,
     )
     if model is None or all(each.placement.device == "cpu" for each in failure.operation.tensors):
         return None
-    spans = [phrases.mark(model.site), phrases.mark(trail.creation(model.site), "int8 from here on")]
+    spans = [wording.mark(model.site), wording.mark(trail.creation(model.site), "int8 from here on")]
     advice = Remedy("Give it CPU inputs, or use the unquantized model on the GPU")
     return Verdict(f"`{model.name}` is quantized for the CPU, and cannot run on a GPU", model.name, spans, [advice])
 

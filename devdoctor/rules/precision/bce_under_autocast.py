@@ -12,12 +12,12 @@ from __future__ import annotations
 
 import ast
 
-from devdoctor.evidence import syntax
-from devdoctor.evidence.failure import Failure
-from devdoctor.evidence.operations import short_text
-from devdoctor.repair import edits, spelling
-from devdoctor.repair.patch import Patch
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure.failure import Failure
+from devdoctor.evidence.infer.operations import short_text
+from devdoctor.evidence.source import nodes
+from devdoctor.repair.propose import spelling, text_edits
+from devdoctor.repair.propose.patch import Patch
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Remedy, Rule, Verdict
 
 
@@ -25,22 +25,26 @@ def diagnose(failure: Failure) -> Verdict | None:
     site, operation = failure.site, failure.operation
     if not failure.frame_in("torch.nn.functional", "binary_cross_entropy") or not isinstance(site.node, ast.Call):
         return None
-    callee, statement, patch = site.at(site.node.func), syntax.statement(site.node), Patch()
+    callee, statement, patch = site.at(site.node.func), nodes.statement(site.node), Patch()
     if statement and operation.name in ("BCELoss", "binary_cross_entropy"):
         device = next(filter(None, (each.placement.device for each in operation.tensors)), "cuda").partition(":")[0]
         plain = f'{spelling.torch_name(site, "autocast")}("{device}", enabled=False)'
         others = [each for each in ast.walk(statement) if isinstance(each, ast.Call) and each is not site.node]
-        is_alone = not isinstance(statement, syntax.Loop) and all(
-            phrases.is_tensor_method(site.at(each)) for each in others
+        is_alone = not isinstance(statement, nodes.Loop) and all(
+            wording.is_tensor_method(site.at(each)) for each in others
         )
-        patch = edits.wrap_in_block(site.at(statement), f"with {plain}:") if is_alone else Patch()
-        patch = patch or edits.surround(callee, f"{plain}(", ")")  # a block would take the model's call along
+        patch = text_edits.wrap_in_block(site.at(statement), f"with {plain}:") if is_alone else Patch()
+        patch = patch or text_edits.surround(callee, f"{plain}(", ")")  # a block would take the model's call along
         patch += sum(
-            (edits.chain(each.site, ".float()") for each in operation.tensors if each.placement.dtype != "float32"),
+            (
+                text_edits.chain(each.site, ".float()")
+                for each in operation.tensors
+                if each.placement.dtype != "float32"
+            ),
             Patch(),
         )
     name = short_text(callee)
-    spans = [phrases.mark(callee, "called under autocast")]
+    spans = [wording.mark(callee, "called under autocast")]
     return Verdict(
         f"`{name}` takes probabilities, which autocast does not allow",
         name,

@@ -11,18 +11,18 @@ import ast
 
 import torch
 
-from devdoctor.evidence import syntax
-from devdoctor.evidence.evaluate import value_of
-from devdoctor.evidence.failure import Failure
-from devdoctor.evidence.operations import short_text
-from devdoctor.repair import edits, spelling
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure.failure import Failure
+from devdoctor.evidence.infer.expressions import value_of
+from devdoctor.evidence.infer.operations import short_text
+from devdoctor.evidence.source import nodes
+from devdoctor.repair.propose import spelling, text_edits
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Remedy, Rule, Verdict
 
 
 def diagnose(failure: Failure) -> Verdict | None:
     site, operation = failure.site, failure.operation
-    statement = syntax.statement(site.node)
+    statement = nodes.statement(site.node)
     region = statement if operation.name == "setitem" and statement else site.node
     for node in (each.value if isinstance(each, ast.keyword) else each for each in ast.iter_child_nodes(region)):
         number = value_of(site.at(node)).live
@@ -30,20 +30,20 @@ def diagnose(failure: Failure) -> Verdict | None:
             filled = next((each.site for each in operation.tensors if each.placement.dtype != "bool"), None)
             dtype = (
                 f"{filled.text}.dtype"
-                if filled and syntax.is_reference(filled.node)
+                if filled and nodes.is_reference(filled.node)
                 else spelling.torch_name(site, "float16")
             )
             limit = f"{spelling.torch_name(site, 'finfo')}({dtype}).{'min' if number < 0 else 'max'}"
             is_mask = operation.name.startswith(("masked_fill", "where", "setitem", "full"))
             caveat = "" if is_mask else "This takes the constant to stand for infinity."
             culprit = short_text(
-                site.at(node) if syntax.is_reference(node) else site if operation.name != "setitem" else filled or site
+                site.at(node) if nodes.is_reference(node) else site if operation.name != "setitem" else filled or site
             )
-            remedy = Remedy("Use the dtype's own limit", edits.replace(site.at(node), limit), caveat)
+            remedy = Remedy("Use the dtype's own limit", text_edits.replace(site.at(node), limit), caveat)
             return Verdict(
                 f"`{site.at(node).text}` does not fit in float16",
                 culprit,
-                [phrases.mark(site.at(node), "float16 ends at 65504")],
+                [wording.mark(site.at(node), "float16 ends at 65504")],
                 [remedy],
             )
     return None

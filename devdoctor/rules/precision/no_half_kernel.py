@@ -12,24 +12,28 @@ from __future__ import annotations
 import ast
 import re
 
-from devdoctor.evidence import defaults, moves, nearby, syntax, tensors, torch_api
-from devdoctor.evidence.failure import Failure
-from devdoctor.evidence.operations import Operation
-from devdoctor.evidence.program import Site
-from devdoctor.evidence.suspects import Suspect
-from devdoctor.repair import edits, spelling
-from devdoctor.repair.patch import Patch
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure import lookahead
+from devdoctor.evidence.failure.failure import Failure
+from devdoctor.evidence.failure.suspects import Suspect
+from devdoctor.evidence.flow import module_moves
+from devdoctor.evidence.infer.operations import Operation
+from devdoctor.evidence.live import tensors, torch_names
+from devdoctor.evidence.program import torch_defaults
+from devdoctor.evidence.program.scopes import Site
+from devdoctor.evidence.source import nodes
+from devdoctor.repair.propose import spelling, text_edits
+from devdoctor.repair.propose.patch import Patch
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Remedy, Rule, Verdict
 
-_ONE_RESULT = torch_api.names(
+_ONE_RESULT = torch_names.names(
     "cdist cholesky cholesky_inverse cholesky_solve cond det eigvalsh histc inv inverse logdet lu_solve matrix_norm "
     "pdist pinv pinverse quantile solve solve_triangular svdvals"
 )
-_SEVERAL_RESULTS = torch_api.names(
+_SEVERAL_RESULTS = torch_names.names(
     "cholesky_ex eigh inv_ex lstsq lu lu_factor pca_lowrank qr slogdet solve_ex svd svd_lowrank"
 )
-_NOT_CAST_BACK = torch_api.names("eig eigvals fft fft2 fftn matrix_rank polar rfft rfft2 rfftn stft")
+_NOT_CAST_BACK = torch_names.names("eig eigvals fft fft2 fftn matrix_rank polar rfft rfft2 rfftn stft")
 _FULL_PRECISION_ONLY = _ONE_RESULT | _SEVERAL_RESULTS | _NOT_CAST_BACK
 
 
@@ -43,29 +47,29 @@ def diagnose(failure: Failure) -> Verdict | None:
     if dtype is None or is_about_another:
         return None
     suspect = next(
-        (phrases.needs(failure, each, "float32") for each in operation.operands if each.placement.dtype == dtype), None
+        (wording.needs(failure, each, "float32") for each in operation.operands if each.placement.dtype == dtype), None
     )
     if suspect is None:
         return None
     name, device = failure.innermost.name or operation.name or "this operation", suspect.operand.placement.device
     remedy, notes = _widen(operation, dtype), []
-    for later in nearby.operations_ahead(program) if remedy.patch else ():
+    for later in lookahead.operations_ahead(program) if remedy.patch else ():
         takes_half = any(each.placement.dtype == dtype for each in later.tensors)
         if later.name in _FULL_PRECISION_ONLY and takes_half and later.site != failure.site:
             remedy = Remedy(remedy.label, remedy.patch + _widen(later, dtype).patch, remedy.caveat)
             notes.append(f"`{later.name}` would fail the same way at line {later.site.line}; the fix covers it.")
     title = f"`{suspect.name}` is {dtype}, and `{name}` has no {dtype} kernel" + (f" on {device}" if device else "")
     spans = [
-        phrases.mark_operand(suspect.operand, failure.site),
-        phrases.mark(_cause(suspect), f"{dtype} from here on"),
+        wording.mark_operand(suspect.operand, failure.site),
+        wording.mark(_cause(suspect), f"{dtype} from here on"),
     ]
     return Verdict(title, suspect.name, spans, [remedy], notes)
 
 
 def _cause(suspect: Suspect) -> Site | None:
     owner = suspect.site.scope.instance if suspect.value.is_tensor else suspect.value.live
-    cast = moves.last_move_to(owner, "dtype", suspect.have, suspect.program) if owner is not None else None
-    by_default = defaults.dtype_setting(suspect.program) if tensors.default_dtype() == suspect.have else None
+    cast = module_moves.last_move_to(owner, "dtype", suspect.have, suspect.program) if owner is not None else None
+    by_default = torch_defaults.dtype_setting(suspect.program) if tensors.default_dtype() == suspect.have else None
     return cast or by_default or (suspect.origin if suspect.origin != suspect.site else None)
 
 
@@ -74,18 +78,18 @@ def _widen(operation: Operation, dtype: str) -> Remedy:
     operands = [each for each in operation.tensors if each.placement.dtype in (dtype, None) and not each.keys]
     if any(each.placement.dtype == dtype for each in operation.holders) or operation.name.endswith("_") or not operands:
         return Remedy(label)
-    patch = sum((edits.chain(each.site, ".float()") for each in operands), Patch())
-    like = next((f"{each.site.text}.dtype" for each in operands if syntax.is_reference(each.site.node)), None)
+    patch = sum((text_edits.chain(each.site, ".float()") for each in operands), Patch())
+    like = next((f"{each.site.text}.dtype" for each in operands if nodes.is_reference(each.site.node)), None)
     back = f".to({like or spelling.torch_name(site, dtype)})"
-    above = syntax.parent(site.node)
+    above = nodes.parent(site.node)
     if (
         operation.name in _NOT_CAST_BACK
         and isinstance(above, ast.Attribute)
         and above.attr in ("abs", "angle", "real", "imag")
     ):
-        patch += edits.chain(site.at(syntax.method_call(site.node) or above), back)
+        patch += text_edits.chain(site.at(nodes.method_call(site.node) or above), back)
     elif operation.name in _SEVERAL_RESULTS and isinstance(above, ast.Attribute | ast.Subscript):
-        patch += edits.chain(site.at(above), back)
+        patch += text_edits.chain(site.at(above), back)
     elif (
         operation.name in _SEVERAL_RESULTS and isinstance(above, ast.Assign) and isinstance(above.targets[0], ast.Tuple)
     ):
@@ -94,11 +98,11 @@ def _widen(operation: Operation, dtype: str) -> Remedy:
             if operation.name.startswith(("lu", "lstsq")) or operation.name.endswith("_ex")
             else f"t{back}"
         )
-        patch += edits.surround(site, f"({each} for t in ", ")")
+        patch += text_edits.surround(site, f"({each} for t in ", ")")
     elif operation.name in (*_SEVERAL_RESULTS, *_NOT_CAST_BACK) or not operation.name or operation.name[0].isupper():
         return Remedy(label, patch, "The result stays in full precision; cast it back if what follows needs that.")
     else:
-        patch += edits.chain(site, back)
+        patch += text_edits.chain(site, back)
     return Remedy(f"{label}, and cast the result back", patch)
 
 

@@ -13,32 +13,36 @@ from __future__ import annotations
 
 import ast
 
-from devdoctor.evidence import calls, iteration, loaders, passive, syntax, tensors, trail
-from devdoctor.evidence.evaluate import value_of
-from devdoctor.evidence.failure import Failure
-from devdoctor.evidence.operations import Operand
-from devdoctor.evidence.program import Site
-from devdoctor.repair import edits, spelling, steps
-from devdoctor.repair.patch import Patch
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure.failure import Failure
+from devdoctor.evidence.flow import trail
+from devdoctor.evidence.infer import iteration, user_calls
+from devdoctor.evidence.infer.expressions import value_of
+from devdoctor.evidence.infer.operations import Operand
+from devdoctor.evidence.live import safe_read, tensors
+from devdoctor.evidence.program.scopes import Site
+from devdoctor.evidence.source import nodes
+from devdoctor.repair.propose import kernel_steps, spelling, text_edits
+from devdoctor.repair.propose.patch import Patch
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.sampling import loaders
 
 _FOR_WORKERS_ONLY = ("persistent_workers", "prefetch_factor", "timeout", "multiprocessing_context")
 
 
 def diagnose(failure: Failure) -> Verdict | None:
     loader = loaders.failing_loader(failure)
-    if loader is None or not passive.attribute(loader.value.live, "num_workers"):
+    if loader is None or not safe_read.attribute(loader.value.live, "num_workers"):
         return None
     moved = _moves_in_workers(loader)
     made = loaders.construction(loader)
-    needs_workers = made and any(syntax.keyword(made.node, each) for each in _FOR_WORKERS_ONLY)
-    alone = Patch() if needs_workers else steps.set_loader_option(loader, "num_workers", 0)
+    needs_workers = made and any(nodes.keyword(made.node, each) for each in _FOR_WORKERS_ONLY)
+    alone = Patch() if needs_workers else kernel_steps.set_loader_option(loader, "num_workers", 0)
     remedies = [
         _move_in_loop(failure.site, loader, moved),
         Remedy("Load in the kernel's own process", alone, "Loading no longer overlaps with training."),
     ]
-    spans = [phrases.mark(loader.site), *(phrases.mark(each, "runs in a worker") for each in moved[:1])]
+    spans = [wording.mark(loader.site), *(wording.mark(each, "runs in a worker") for each in moved[:1])]
     return Verdict(
         f"The workers of `{loader.name}` use the GPU, which a forked process cannot", loader.name, spans, remedies
     )
@@ -46,8 +50,8 @@ def diagnose(failure: Failure) -> Verdict | None:
 
 def _moves_in_workers(loader: Operand) -> list[Site]:
     program = loader.site.scope.program
-    dataset = iteration.underlying_dataset(passive.attribute(loader.value.live, "dataset"))
-    scope = calls.open_function(program, passive.attribute(dataset, "__getitem__"), dataset)
+    dataset = iteration.underlying_dataset(safe_read.attribute(loader.value.live, "dataset"))
+    scope = user_calls.open_function(program, safe_read.attribute(dataset, "__getitem__"), dataset)
     sites = scope.sites() if scope else ()
     return [each for each in sites if trail.decides(each, "device") and tensors.is_accelerator(value_of(each).device)]
 
@@ -55,13 +59,16 @@ def _moves_in_workers(loader: Operand) -> list[Site]:
 def _move_in_loop(loop: Site, loader: Operand, moved: list[Site]) -> Remedy | None:
     if not isinstance(loop.node, ast.For) or not moved or any(trail.decides(each, "dtype") for each in moved):
         return None
-    patch, first = sum((edits.replace_method(each, "") for each in moved), Patch()), edits.first_statement(loop)
+    patch, first = (
+        sum((text_edits.replace_method(each, "") for each in moved), Patch()),
+        text_edits.first_statement(loop),
+    )
     for name in (each.id for each in ast.walk(loop.node.target) if isinstance(each, ast.Name)):
         value = value_of(first.imagine(name))
         if value.kind == "container":
             return None
         if value.device and tensors.is_accelerator(value.device) and f"{name}.to(" not in loop.text:
-            patch += edits.assign_before(first, name, name + spelling.conversion(first, "device", value.device))
+            patch += text_edits.assign_before(first, name, name + spelling.conversion(first, "device", value.device))
     return Remedy(
         "Move each batch in the loop instead",
         patch,

@@ -13,15 +13,18 @@ from __future__ import annotations
 import torch
 from torch.utils.data import RandomSampler
 
-from devdoctor.evidence import defaults, loaders, passive, syntax, tensors
-from devdoctor.evidence.failure import Failure
-from devdoctor.evidence.operations import Operand
-from devdoctor.evidence.program import Site
-from devdoctor.repair import edits, spelling, steps
-from devdoctor.repair.patch import Patch
-from devdoctor.report import Key, Placement
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure.failure import Failure
+from devdoctor.evidence.infer.operations import Operand
+from devdoctor.evidence.live import safe_read, tensors
+from devdoctor.evidence.program import torch_defaults
+from devdoctor.evidence.program.scopes import Site
+from devdoctor.evidence.source import nodes
+from devdoctor.findings import Key, Placement
+from devdoctor.repair.propose import kernel_steps, spelling, text_edits
+from devdoctor.repair.propose.patch import Patch
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.sampling import loaders
 
 
 def diagnose(failure: Failure) -> Verdict | None:
@@ -31,7 +34,7 @@ def diagnose(failure: Failure) -> Verdict | None:
     loader = loaders.failing_loader(failure)
     if loader and _shuffles_unaided(loader) and failure.frame_in("torch.utils.data.sampler"):
         subject, patch = loader.name, _seed_loader(loader, device)
-    elif failure.frame_in("torch.utils.data.dataset", "random_split") and not syntax.argument(
+    elif failure.frame_in("torch.utils.data.dataset", "random_split") and not nodes.argument(
         failure.site.node, 2, "generator"
     ):
         is_direct = failure.operation.name == "random_split"
@@ -43,36 +46,42 @@ def diagnose(failure: Failure) -> Verdict | None:
         if _shuffles_unaided(other) and (more := _seed_loader(other, device)) and patch + more != patch:
             patch += more
             notes.append(f"`{other.name}` would fail the same way; the fix covers it.")
-    setting = defaults.device_setting(program)
+    setting = torch_defaults.device_setting(program)
     title = f"The default device is {device}, but `{subject}` shuffles with a generator on cpu"
     spans = [
-        phrases.mark(loader.site if loader else None) or phrases.mark(failure.site),
-        phrases.mark(setting, f"new tensors are on {device} from here on"),
+        wording.mark(loader.site if loader else None) or wording.mark(failure.site),
+        wording.mark(setting, f"new tensors are on {device} from here on"),
     ]
     remedy = Remedy(f"Give it a generator on {device}; it keeps shuffling", patch)
-    return Verdict(title, defaults.name_of(setting) or subject, spans, [remedy], notes)
+    return Verdict(title, torch_defaults.name_of(setting) or subject, spans, [remedy], notes)
 
 
 def _shuffles_unaided(loader: Operand) -> bool:
-    sampler = passive.attribute(loader.value.live, "sampler")
-    return passive.is_a(sampler, RandomSampler) and passive.attribute(sampler, "generator") is None
+    sampler = safe_read.attribute(loader.value.live, "sampler")
+    return safe_read.is_a(sampler, RandomSampler) and safe_read.attribute(sampler, "generator") is None
 
 
 def _pass_generator(call: Site, device: str) -> Patch:
     generator, seed = spelling.torch_name(call, "Generator"), spelling.torch_name(call, "initial_seed")
-    return edits.set_keyword(call, "generator", f"{generator}({spelling.device(call, device)}).manual_seed({seed}())")
+    return text_edits.set_keyword(
+        call, "generator", f"{generator}({spelling.device(call, device)}).manual_seed({seed}())"
+    )
 
 
 def _seed_loader(loader: Operand, device: str) -> Patch:
     call, program = loaders.construction(loader), loader.site.scope.program
-    if call is None or syntax.keyword(call.node, "sampler"):
+    if call is None or nodes.keyword(call.node, "sampler"):
         return Patch()
     patch = _pass_generator(call, device)
     if path := program.inventory.path(loader.value.live):
         own, seed = path.child(Key("attribute", "generator")), torch.initial_seed()
-        patch += steps.step(program, "assign", own, f"{{}} becomes a generator on {device}", Placement(device), seed)
+        patch += kernel_steps.step(
+            program, "assign", own, f"{{}} becomes a generator on {device}", Placement(device), seed
+        )
         samplers = path.child(Key("attribute", "sampler"), Key("attribute", "generator"))
-        patch += steps.step(program, "assign", samplers, "{} becomes that same generator", Placement(device), seed, own)
+        patch += kernel_steps.step(
+            program, "assign", samplers, "{} becomes that same generator", Placement(device), seed, own
+        )
     return patch
 
 

@@ -15,18 +15,22 @@ import ast
 
 import torch
 
-from devdoctor.evidence import loaders, objects, passive, suspects, syntax, tensors, torch_api, trail
-from devdoctor.evidence.evaluate import value_of
-from devdoctor.evidence.failure import Failure
-from devdoctor.evidence.operations import operation_at, short_text
-from devdoctor.evidence.program import Site
-from devdoctor.evidence.results import argument_values
-from devdoctor.evidence.tolerance import Tolerance
-from devdoctor.repair import edits, spelling, steps
-from devdoctor.repair.patch import Patch
-from devdoctor.report import Placement
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure import suspects
+from devdoctor.evidence.failure.failure import Failure
+from devdoctor.evidence.flow import trail
+from devdoctor.evidence.flow.other_uses import Tolerance
+from devdoctor.evidence.infer.call_results import argument_values
+from devdoctor.evidence.infer.expressions import value_of
+from devdoctor.evidence.infer.operations import operation_at, short_text
+from devdoctor.evidence.live import modules, safe_read, tensors, torch_names
+from devdoctor.evidence.program.scopes import Site
+from devdoctor.evidence.source import nodes
+from devdoctor.findings import Placement
+from devdoctor.repair.propose import kernel_steps, spelling, text_edits
+from devdoctor.repair.propose.patch import Patch
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.sampling import loaders
 
 
 def diagnose(failure: Failure) -> Verdict | None:
@@ -35,21 +39,21 @@ def diagnose(failure: Failure) -> Verdict | None:
         return None
     made = trail.creation(site)
     is_constructed = made is not None and operation_at(made).name == "Generator"
-    if objects.is_generator(generator):
+    if modules.is_generator(generator):
         have = tensors.device_name(generator.device)
     else:
         have = next((each.device for each in argument_values(made)), "cpu") if made and is_constructed else None
     want = _drawn_on(failure.innermost.site)
     if have is None or want is None or have == want:
         return None
-    known_as = None if syntax.is_reference(site.node) else suspects.named(generator, failure.program)
+    known_as = None if nodes.is_reference(site.node) else suspects.named(generator, failure.program)
     name = known_as.name if known_as else short_text(site)
     remake = _remake(made, generator, want) if made and is_constructed else None
     redraw = None if failure.library else _redraw(failure.site, have, want)
     keeps_stream = tensors.is_accelerator(have) or (remake is not None and bool(remake.caveat))
     spans = [
-        phrases.mark(site, f"a generator on {have}") or phrases.mark(failure.site),
-        phrases.mark(made, f"made for {have}") if made != site else None,
+        wording.mark(site, f"a generator on {have}") or wording.mark(failure.site),
+        wording.mark(made, f"made for {have}") if made != site else None,
     ]
     remedies = [each for each in ([redraw, remake] if keeps_stream else [remake, redraw]) if each]
     title = f"`{name}` is a generator on {have}, but `{short_text(failure.site).partition('(')[0]}` draws on {want}"
@@ -63,16 +67,16 @@ def _generator(failure: Failure) -> tuple[Site | None, object]:
     loader = loaders.failing_loader(failure)
     owners = [loader, *(suspects.named(each, failure.program) for each in failure.selves())]  # a loader, a sampler
     keepers = [
-        each for each in owners if each and objects.is_generator(passive.attribute(each.value.live, "generator"))
+        each for each in owners if each and modules.is_generator(safe_read.attribute(each.value.live, "generator"))
     ]
     held = [each.variables.get("generator") for each in failure.library]
-    held += [passive.attribute(each.value.live, "generator") for each in keepers]
-    live = next(filter(objects.is_generator, held), None)
+    held += [safe_read.attribute(each.value.live, "generator") for each in keepers]
+    live = next(filter(modules.is_generator, held), None)
     for call in filter(None, [failure.site, *(trail.creation(each.site) for each in keepers)]):
         for node in [*getattr(call.node, "args", ()), *(each.value for each in getattr(call.node, "keywords", ()))]:
             passed = value_of(call.at(node)).live
-            if objects.is_generator(passed) or node is syntax.keyword(call.node, "generator"):
-                return call.at(node), passed if objects.is_generator(passed) else live
+            if modules.is_generator(passed) or node is nodes.keyword(call.node, "generator"):
+                return call.at(node), passed if modules.is_generator(passed) else live
     operand = suspects.named(live, failure.program) if live else None
     return operand.site if operand else None, live
 
@@ -84,15 +88,15 @@ def _drawn_on(draw: Site) -> str | None:
 
 def _remake(made: Site, generator: object, want: str) -> Remedy:
     program, device = made.scope.program, spelling.device(made, want)
-    given = syntax.argument(made.node, 0, "device")
-    patch = edits.replace(made.at(given), device) if given else edits.set_keyword(made, "device", device)
+    given = nodes.argument(made.node, 0, "device")
+    patch = text_edits.replace(made.at(given), device) if given else text_edits.set_keyword(made, "device", device)
     caveat = ""
-    if objects.is_generator(generator):
+    if modules.is_generator(generator):
         seed = generator.initial_seed()
         paths = [link.path for link in program.inventory.links(generator)]
         for path in paths:
             shared = () if path is paths[0] else (paths[0],)
-            patch += steps.step(
+            patch += kernel_steps.step(
                 program,
                 "assign",
                 path,
@@ -108,7 +112,7 @@ def _remake(made: Site, generator: object, want: str) -> Remedy:
 
 def _is_in_use(generator: torch.Generator, made: Site, want: str) -> bool:
     for site in made.scope.program.sites_with("generator"):
-        passed = syntax.keyword(site.node, "generator")
+        passed = nodes.keyword(site.node, "generator")
         if passed and value_of(site.at(passed)).live is generator and _drawn_on(site) not in (None, want):
             return True
     if generator.device.type != "cpu":
@@ -121,13 +125,13 @@ def _redraw(draw: Site, have: str, want: str) -> Remedy | None:
     if not isinstance(draw.node, ast.Call) or operation.name.endswith("_"):
         return None
     inputs = operation.tensors
-    patch = sum((edits.chain(each.site, spelling.conversion(draw, "device", have)) for each in inputs), Patch())
-    if not inputs or operation.name in torch_api.FACTORIES:
-        patch = edits.set_keyword(draw, "device", spelling.device(draw, have))
+    patch = sum((text_edits.chain(each.site, spelling.conversion(draw, "device", have)) for each in inputs), Patch())
+    if not inputs or operation.name in torch_names.FACTORIES:
+        patch = text_edits.set_keyword(draw, "device", spelling.device(draw, have))
     # Someone who made a GPU generator wants the numbers there, if what follows can take them.
-    is_read_at_once = getattr(syntax.parent(draw.node), "attr", "") in torch_api.METADATA | {"to", "cuda", "cpu"}
+    is_read_at_once = getattr(nodes.parent(draw.node), "attr", "") in torch_names.METADATA | {"to", "cuda", "cpu"}
     if not is_read_at_once and not (tensors.is_accelerator(have) and Tolerance("device", have).of_all([draw])):
-        patch += edits.chain(draw, spelling.conversion(draw, "device", want))
+        patch += text_edits.chain(draw, spelling.conversion(draw, "device", want))
     return Remedy(f"Draw on {have}, which keeps the generator's stream", patch)
 
 

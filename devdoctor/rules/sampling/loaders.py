@@ -7,25 +7,28 @@ from typing import Any
 
 from torch.utils.data import DataLoader
 
-from devdoctor.evidence import passive, suspects, syntax, trail
-from devdoctor.evidence.evaluate import value_of
-from devdoctor.evidence.failure import Failure
-from devdoctor.evidence.operations import Operand, operation_at
-from devdoctor.evidence.program import Program, Site
+from devdoctor.evidence.failure import suspects
+from devdoctor.evidence.failure.failure import Failure
+from devdoctor.evidence.flow import trail
+from devdoctor.evidence.infer.expressions import value_of
+from devdoctor.evidence.infer.operations import Operand, operation_at
+from devdoctor.evidence.live import safe_read
+from devdoctor.evidence.program.scopes import Program, Site
+from devdoctor.evidence.source import nodes
 
 
 def failing_loader(failure: Failure) -> Operand | None:
     frames = (each.variables.get("self") for each in failure.library if each.module == "torch.utils.data.dataloader")
     iterators = [each for each in frames if each is not None]
-    samplers = [passive.attribute(each, "_index_sampler") for each in iterators]
+    samplers = [safe_read.attribute(each, "_index_sampler") for each in iterators]
     region = failure.site.node.iter if isinstance(failure.site.node, ast.For) else failure.site.node
     written = [
         failure.site.at(each) for each in ast.walk(region) if isinstance(each, ast.Name | ast.Attribute | ast.Subscript)
     ]
     candidates = [Operand(site, value_of(site), "self") for site in written] + all_loaders(failure.program)
     for each in candidates:
-        if passive.is_a(loader := each.value.live, DataLoader):
-            own = [loader, passive.attribute(loader, "batch_sampler"), passive.attribute(loader, "sampler")]
+        if safe_read.is_a(loader := each.value.live, DataLoader):
+            own = [loader, safe_read.attribute(loader, "batch_sampler"), safe_read.attribute(loader, "sampler")]
             if any(mine is theirs for mine in own for theirs in (*iterators, *samplers)):
                 return each
     return None
@@ -33,12 +36,12 @@ def failing_loader(failure: Failure) -> Operand | None:
 
 def all_loaders(program: Program) -> list[Operand]:
     found: dict[int, Any] = {id(each.obj): each.obj for inventory in program.inventories for each in inventory}
-    named = (suspects.named(each, program) for each in found.values() if passive.is_a(each, DataLoader))
+    named = (suspects.named(each, program) for each in found.values() if safe_read.is_a(each, DataLoader))
     return list(filter(None, named))
 
 
 def construction(loader: Operand) -> Site | None:
     """The `DataLoader(...)` call."""
     call = trail.creation(loader.site)
-    is_it = call and (operation_at(call).name == "DataLoader" or syntax.called_name(call.node) == "DataLoader")
+    is_it = call and (operation_at(call).name == "DataLoader" or nodes.called_name(call.node) == "DataLoader")
     return call if is_it else None

@@ -7,36 +7,39 @@ Pinned memory speeds up the copy from the CPU. Data that lives on the GPU needs 
 
 from __future__ import annotations
 
-from devdoctor.evidence import iteration, loaders, passive, syntax, tensors
-from devdoctor.evidence.failure import Failure
-from devdoctor.evidence.operations import Operand
-from devdoctor.repair import edits, steps
-from devdoctor.repair.patch import Patch
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure.failure import Failure
+from devdoctor.evidence.infer import iteration
+from devdoctor.evidence.infer.operations import Operand
+from devdoctor.evidence.live import safe_read, tensors
+from devdoctor.evidence.source import nodes
+from devdoctor.repair.propose import kernel_steps, text_edits
+from devdoctor.repair.propose.patch import Patch
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.sampling import loaders
 
 
 def diagnose(failure: Failure) -> Verdict | None:
     own = failure.operation.operand("self")
     if failure.operation.name == "pin_memory" and own:
-        remedy = Remedy("Drop `.pin_memory()`", edits.replace_method(failure.site, ""))
+        remedy = Remedy("Drop `.pin_memory()`", text_edits.replace_method(failure.site, ""))
         return Verdict(
             f"`{own.name}` is on {own.placement.device}, so it cannot be pinned",
             own.name,
-            [phrases.mark_operand(own, failure.site)],
+            [wording.mark_operand(own, failure.site)],
             [remedy],
         )
     loader = loaders.failing_loader(failure)
     if loader is None or not _pins(loader):
         return None
     others = [each for each in loaders.all_loaders(failure.program) if _pins(each) and _yields_gpu_data(each)]
-    patch = steps.set_loader_option(loader, "pin_memory", False)
-    patch += sum((steps.set_loader_option(each, "pin_memory", False) for each in others if patch), Patch())
+    patch = kernel_steps.set_loader_option(loader, "pin_memory", False)
+    patch += sum((kernel_steps.set_loader_option(each, "pin_memory", False) for each in others if patch), Patch())
     made = loaders.construction(loader)
-    option = made and syntax.keyword(made.node, "pin_memory")
+    option = made and nodes.keyword(made.node, "pin_memory")
     spans = [
-        phrases.mark(loader.site),
-        phrases.mark(made.at(option), "only CPU tensors can be pinned") if made and option else None,
+        wording.mark(loader.site),
+        wording.mark(made.at(option), "only CPU tensors can be pinned") if made and option else None,
     ]
     return Verdict(
         f"`{loader.name}` pins its batches, but they are on the GPU already",
@@ -47,7 +50,7 @@ def diagnose(failure: Failure) -> Verdict | None:
 
 
 def _pins(loader: Operand) -> bool:
-    return passive.attribute(loader.value.live, "pin_memory") is True
+    return safe_read.attribute(loader.value.live, "pin_memory") is True
 
 
 def _yields_gpu_data(loader: Operand) -> bool:

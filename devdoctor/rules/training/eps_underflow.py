@@ -10,13 +10,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from devdoctor.evidence import optimizers, tensors, training
-from devdoctor.evidence.program import Program
-from devdoctor.repair import edits, steps
-from devdoctor.repair.patch import Patch
-from devdoctor.report import Key, Placement
-from devdoctor.rules import phrases
+from devdoctor.evidence.live import optimizers, tensors
+from devdoctor.evidence.program.scopes import Program
+from devdoctor.findings import Key, Placement
+from devdoctor.repair.propose import kernel_steps, text_edits
+from devdoctor.repair.propose.patch import Patch
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.training import training
 
 _ROUNDS_TO_ZERO = 2**-25
 _ENOUGH = 1e-4
@@ -31,17 +32,17 @@ def audit(program: Program) -> Iterator[Verdict]:
         if not affected or (not has_stepped and training.is_over(optimizers.parameters(found.obj)[0], program)):
             continue
         made = training.construction(found.obj, program)
-        patch = edits.set_keyword(made, "eps", "1e-4") if made else Patch()
+        patch = text_edits.set_keyword(made, "eps", "1e-4") if made else Patch()
         for index in affected if patch else ():
             path = found.path.child(Key("attribute", "param_groups"), Key("item", index), Key("item", "eps"))
-            patch += steps.step(program, "assign", path, f"{{}} becomes {_ENOUGH}", Placement(), _ENOUGH)
+            patch += kernel_steps.step(program, "assign", path, f"{{}} becomes {_ENOUGH}", Placement(), _ENOUGH)
         remedy = Remedy(
             "Raise `eps` to 1e-4",
             patch,
             "Float32 weights under autocast train better. Weights that are NaN already stay so.",
         )
         title = f"The `eps` of `{found.path}` is zero in float16, the dtype of its parameters"
-        yield Verdict(title, str(found.path), [phrases.mark(made)], [remedy], severity="warning")
+        yield Verdict(title, str(found.path), [wording.mark(made)], [remedy], severity="warning")
 
 
 def _underflows(group: dict[str, object]) -> bool:

@@ -15,22 +15,27 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from devdoctor.evidence import moves, objects, optimizers, suspects, syntax, tensors, trail, training
-from devdoctor.evidence.evaluate import value_of
-from devdoctor.evidence.failure import Failure
-from devdoctor.evidence.program import Program, Site
-from devdoctor.evidence.values import Aspect
-from devdoctor.repair import edits, modules, placing, spelling, steps
-from devdoctor.repair.patch import Patch
-from devdoctor.report import Placement, Severity
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure import suspects
+from devdoctor.evidence.failure.failure import Failure
+from devdoctor.evidence.flow import module_moves, trail
+from devdoctor.evidence.infer.expressions import value_of
+from devdoctor.evidence.live import modules, optimizers, tensors
+from devdoctor.evidence.live.values import Aspect
+from devdoctor.evidence.program.scopes import Program, Site
+from devdoctor.evidence.source import nodes
+from devdoctor.findings import Placement, Severity
+from devdoctor.repair.apply import move_tensors
+from devdoctor.repair.propose import for_module, kernel_steps, spelling, text_edits
+from devdoctor.repair.propose.patch import Patch
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.training import training
 
 
 def diagnose(failure: Failure) -> Verdict | None:
-    running = [each for each in failure.selves() if objects.is_optimizer(each)]
+    running = [each for each in failure.selves() if modules.is_optimizer(each)]
     optimizer = running[-1] if running else failure.site.scope.instance
-    operand = suspects.named(optimizer, failure.program) if objects.is_optimizer(optimizer) else None
+    operand = suspects.named(optimizer, failure.program) if modules.is_optimizer(optimizer) else None
     return _verdict(optimizer, operand.site, failure.program, failure) if operand else None
 
 
@@ -50,7 +55,7 @@ def _verdict(
         (
             each
             for each in optimizers.state(optimizer)
-            if not placing.is_at(each.tensor, each.home(tensors.placement(each.parameter)))
+            if not move_tensors.is_at(each.tensor, each.home(tensors.placement(each.parameter)))
         ),
         None,
     )
@@ -61,16 +66,16 @@ def _verdict(
     if not failure and aspect == "dtype" and have.dtype == "float32" and want.dtype in tensors.HALVES:
         return None  # some optimizers keep full-precision state for half-precision weights
     name = name or (site.text if site else "")
-    states = [phrases.state(aspect, getattr(each, aspect)) for each in (have, want)]
-    owner = moves.owner_of(stray.parameter, program)
-    move = next(reversed(moves.moves_of(owner, aspect, program)), None) if owner is not None else None
+    states = [wording.state(aspect, getattr(each, aspect)) for each in (have, want)]
+    owner = module_moves.owner_of(stray.parameter, program)
+    move = next(reversed(module_moves.moves_of(owner, aspect, program)), None) if owner is not None else None
     patch = _edit(site, move, program) if site else Patch()
     if patch:
-        patch += (_rewind(optimizer, failure) if failure else Patch()) + steps.reseat(program, optimizer)
+        patch += (_rewind(optimizer, failure) if failure else Patch()) + kernel_steps.reseat(program, optimizer)
     spans = [
-        phrases.mark(failure.site if failure else None, f"{stray.name}: {have}"),
-        phrases.mark(_made(optimizer, site) if site else None, f"its state was {states[0]} here"),
-        phrases.mark(move, "this changed the parameters, but not their state"),
+        wording.mark(failure.site if failure else None, f"{stray.name}: {have}"),
+        wording.mark(_made(optimizer, site) if site else None, f"its state was {states[0]} here"),
+        wording.mark(move, "this changed the parameters, but not their state"),
     ]
     title = f"The state of `{name}` is {states[0]}, but its parameters are {states[1]}"
     severity: Severity = "error" if failure else "info" if training.is_over(stray.parameter, program) else "warning"
@@ -81,25 +86,25 @@ def _verdict(
 
 def _made(optimizer: object, site: Site) -> Site | None:
     loads = site.scope.program.calls("load_state_dict")
-    own = [each for each in loads if value_of(each.at(syntax.receiver(each.node) or each.node)).live is optimizer]
+    own = [each for each in loads if value_of(each.at(nodes.receiver(each.node) or each.node)).live is optimizer]
     return next(reversed([each for each in own if site.scope.program.has_run(each)]), None) or trail.creation(site)
 
 
 def _edit(site: Site, move: Site | None, program: Program) -> Patch:
     """After the move if the optimizer exists by then, and otherwise before the code that failed."""
     optimizer = value_of(site).live
-    statement = move and syntax.statement(move.node)
-    if move and statement and not syntax.loops_around(statement) and isinstance(statement, ast.Expr | ast.Assign):
+    statement = move and nodes.statement(move.node)
+    if move and statement and not nodes.loops_around(statement) and isinstance(statement, ast.Expr | ast.Assign):
         local = [str(link.path) for each in program.inventories for link in each.links(optimizer)]
         for name in (site.text, *local):
             if value_of(move.at(statement).imagine(name)).live is optimizer and spelling.is_defined(
                 move.at(statement), name
             ):
-                return edits.insert_after(move.at(statement), modules.reload_state(name))
-    statement = syntax.outermost_statement(site.node)
-    if statement is None or syntax.is_imagined(statement) or not spelling.is_defined(site.at(statement), site.text):
+                return text_edits.insert_after(move.at(statement), for_module.reload_state(name))
+    statement = nodes.outermost_statement(site.node)
+    if statement is None or nodes.is_imagined(statement) or not spelling.is_defined(site.at(statement), site.text):
         return Patch()
-    return edits.insert_before(site.at(statement), modules.reload_state(site.text))
+    return text_edits.insert_before(site.at(statement), for_module.reload_state(site.text))
 
 
 def _rewind(optimizer: object, failure: Failure) -> Patch:
@@ -113,23 +118,23 @@ def _rewind(optimizer: object, failure: Failure) -> Patch:
     if not frame or not site or not path:
         return Patch()
     advanced: set[int] = set()
-    for node in syntax.own_nodes(site.scope.node):
+    for node in nodes.own_nodes(site.scope.node):
         added = (
             node.target
             if isinstance(node, ast.AugAssign)
-            else syntax.argument(node, 0, "")
-            if syntax.called_name(node) == "_foreach_add_"
+            else nodes.argument(node, 0, "")
+            if nodes.called_name(node) == "_foreach_add_"
             else None
         )
-        if isinstance(added, ast.Name) and "step" in added.id and syntax.end(node) <= syntax.start(site.node):
-            advanced.update(id(each.obj) for each in objects.tensors_in(frame.variables.get(added.id)))
+        if isinstance(added, ast.Name) and "step" in added.id and nodes.end(node) <= nodes.start(site.node):
+            advanced.update(id(each.obj) for each in modules.tensors_in(frame.variables.get(added.id)))
     counters = [
         path.child(*each.keys)
         for each in optimizers.state(optimizer)
         if each.name == "step" and id(each.tensor) in advanced
     ]
     summary = "{} no longer counts the step that failed"
-    return steps.step(failure.program, "rewind", path, summary, Placement(), *counters) if counters else Patch()
+    return kernel_steps.step(failure.program, "rewind", path, summary, Placement(), *counters) if counters else Patch()
 
 
 RULE = Rule(

@@ -13,14 +13,17 @@ from collections.abc import Iterator
 
 import torch
 
-from devdoctor.evidence import moves, objects, optimizers, passive, suspects, syntax, tensors, torch_api, trail
-from devdoctor.evidence.failure import Failure
-from devdoctor.evidence.operations import Operand
-from devdoctor.evidence.program import Program, Site
-from devdoctor.repair import edits, steps
-from devdoctor.repair.patch import Patch
-from devdoctor.report import Placement
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure import suspects
+from devdoctor.evidence.failure.failure import Failure
+from devdoctor.evidence.flow import module_moves, trail
+from devdoctor.evidence.infer.operations import Operand
+from devdoctor.evidence.live import modules, optimizers, safe_read, tensors, torch_names
+from devdoctor.evidence.program.scopes import Program, Site
+from devdoctor.evidence.source import nodes
+from devdoctor.findings import Placement
+from devdoctor.repair.propose import kernel_steps, text_edits
+from devdoctor.repair.propose.patch import Patch
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Remedy, Rule, Verdict
 
 
@@ -31,7 +34,7 @@ def diagnose(failure: Failure) -> Verdict | None:
     found = [_repair(suspects.named(each.value.live, failure.program) or each) for each in copies]
     patch = sum((each for _, each in found), Patch()) if all(each for _, each in found) else Patch()
     name = (suspects.named(copies[0].value.live, failure.program) or copies[0]).name
-    spans = [phrases.mark_operand(copies[0], failure.site), phrases.mark(found[0][0], "this returns a copy")]
+    spans = [wording.mark_operand(copies[0], failure.site), wording.mark(found[0][0], "this returns a copy")]
     return Verdict(
         f"`{name}` is a moved copy of a trainable tensor, so it cannot be optimized",
         name,
@@ -43,21 +46,21 @@ def diagnose(failure: Failure) -> Verdict | None:
 def audit(program: Program) -> Iterator[Verdict]:
     for found in program.audited.loose:
         owner = found.parent and found.parent.obj
-        source = _source_of(found.obj) if objects.is_module(owner) and not found.is_registered else None
-        if not passive.is_a(source, torch.nn.Parameter) or program.audited.links(source):
+        source = _source_of(found.obj) if modules.is_module(owner) and not found.is_registered else None
+        if not safe_read.is_a(source, torch.nn.Parameter) or program.audited.links(source):
             continue
         operand = suspects.named(found.obj, program)
         move, patch = _repair(operand) if operand else (None, Patch())
         if patch:
-            patch += steps.step(program, "register", found.path, "{} is registered", Placement(), "parameter")
-            weights = objects.parameters(moves.lineage_of(owner, program)[-1])
+            patch += kernel_steps.step(program, "register", found.path, "{} is registered", Placement(), "parameter")
+            weights = modules.parameters(module_moves.lineage_of(owner, program)[-1])
             for optimizer in optimizers.holding(program.inventory, weights):
-                patch += steps.adopt(program, optimizer, found.path, like=weights)
+                patch += kernel_steps.adopt(program, optimizer, found.path, like=weights)
         title = f"`{found.path}` is a moved copy of a parameter, so it is neither trained nor saved"
         yield Verdict(
             title,
             str(found.path),
-            [phrases.mark(move, "this returns a copy")],
+            [wording.mark(move, "this returns a copy")],
             [Remedy(_LABEL, patch)],
             severity="warning",
         )
@@ -76,20 +79,22 @@ def _source_of(tensor: object) -> object:
 def _repair(operand: Operand) -> tuple[Site | None, Patch]:
     program = operand.site.scope.program
     hops = trail.trace(operand.site, "device", operand.keys)
-    move = next((hop.site for hop in hops if syntax.called_name(hop.site.node) in torch_api.CONVERSIONS), None)
+    move = next((hop.site for hop in hops if nodes.called_name(hop.site.node) in torch_names.CONVERSIONS), None)
     if move is None:
         return None, Patch()
     inner = move.node
-    while syntax.called_name(inner) in torch_api.CONVERSIONS and (receiver := syntax.receiver(inner)):
+    while nodes.called_name(inner) in torch_names.CONVERSIONS and (receiver := nodes.receiver(inner)):
         inner = receiver
-    data = syntax.argument(inner, 0, "data")
-    if syntax.called_name(inner) == "Parameter" and data:
+    data = nodes.argument(inner, 0, "data")
+    if nodes.called_name(inner) == "Parameter" and data:
         calls = move.text.removeprefix(move.at(inner).text).strip()
-        patch = edits.chain(move.at(data), calls) + edits.remove_after(move.at(inner), move)
+        patch = text_edits.chain(move.at(data), calls) + text_edits.remove_after(move.at(inner), move)
     else:
-        patch = edits.chain(move, ".detach().requires_grad_()") if isinstance(inner, ast.Call | ast.Name) else Patch()
+        patch = (
+            text_edits.chain(move, ".detach().requires_grad_()") if isinstance(inner, ast.Call | ast.Name) else Patch()
+        )
     for link in program.inventory.links(operand.value.live)[:1] if patch else ():
-        patch += steps.step(program, "make_leaf", link.path, "{} becomes a parameter with the same values")
+        patch += kernel_steps.step(program, "make_leaf", link.path, "{} becomes a parameter with the same values")
     return move, patch
 
 

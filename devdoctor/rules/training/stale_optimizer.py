@@ -10,13 +10,15 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from devdoctor.evidence import optimizers, syntax, tensors, training
-from devdoctor.evidence.program import Program, Site
-from devdoctor.evidence.walk import Found
-from devdoctor.repair import edits, steps
-from devdoctor.repair.patch import Patch
-from devdoctor.rules import phrases
+from devdoctor.evidence.live import optimizers, tensors
+from devdoctor.evidence.live.walk import Found
+from devdoctor.evidence.program.scopes import Program, Site
+from devdoctor.evidence.source import nodes
+from devdoctor.repair.propose import kernel_steps, text_edits
+from devdoctor.repair.propose.patch import Patch
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.training import training
 
 
 def audit(program: Program) -> Iterator[Verdict]:
@@ -42,7 +44,7 @@ def _by_gradients(program: Program) -> list[Found]:
 
 def _verdict(optimizer: Found, model: Found, made: Site | None, missing: list[object], program: Program) -> Verdict:
     change = made and _replacement(made, model, program)
-    statement = made and syntax.statement(made.node)
+    statement = made and nodes.statement(made.node)
     patch = Patch()
     # A scheduler would go on holding the first optimizer.
     is_scheduled = len(program.inventory.links(optimizer.obj)) > 1
@@ -53,7 +55,7 @@ def _verdict(optimizer: Found, model: Found, made: Site | None, missing: list[ob
         and not is_scheduled
         and "\n" not in made.at(statement).text
     ):
-        patch = edits.insert_after(change, made.at(statement).text) + steps.adopt(
+        patch = text_edits.insert_after(change, made.at(statement).text) + kernel_steps.adopt(
             program, optimizer, model.path, like=[]
         )
     caveat = "In a fresh run, the optimizer starts again at that point, without any momentum from before."
@@ -64,8 +66,8 @@ def _verdict(optimizer: Found, model: Found, made: Site | None, missing: list[ob
         + ", so nothing updates it"
     )
     spans = [
-        phrases.mark(made, f"took the parameters that `{model.path}` had then"),
-        phrases.mark(change, "this made new ones"),
+        wording.mark(made, f"took the parameters that `{model.path}` had then"),
+        wording.mark(change, "this made new ones"),
     ]
     return Verdict(
         title,
@@ -89,12 +91,12 @@ def _replacement(made: Site, model: Found, program: Program) -> Site | None:
         )
         is_change = isinstance(node, ast.Assign) or (
             written is not None
-            and (syntax.keyword(written, "assign") or syntax.called_name(written) in ("add_module", "append"))
+            and (nodes.keyword(written, "assign") or nodes.called_name(written) in ("add_module", "append"))
         )
-        is_after = site.scope is not made.scope or syntax.start(node) > syntax.end(made.node)
-        if written and is_change and is_after and getattr(syntax.root_name(written), "id", "") == model.path.root:
+        is_after = site.scope is not made.scope or nodes.start(node) > nodes.end(made.node)
+        if written and is_change and is_after and getattr(nodes.root_name(written), "id", "") == model.path.root:
             found = site
-    return found if found and not syntax.enclosing(found.node) else None
+    return found if found and not nodes.enclosing(found.node) else None
 
 
 RULE = Rule(__name__, rank=45, audit=audit)

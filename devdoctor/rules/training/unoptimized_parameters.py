@@ -12,13 +12,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from devdoctor.evidence import objects, passive, syntax, tensors, training
-from devdoctor.evidence.evaluate import value_of
-from devdoctor.evidence.program import Program
-from devdoctor.repair import edits, spelling, steps
-from devdoctor.repair.patch import Patch
-from devdoctor.rules import phrases
+from devdoctor.evidence.infer.expressions import value_of
+from devdoctor.evidence.live import modules, safe_read, tensors
+from devdoctor.evidence.program.scopes import Program
+from devdoctor.evidence.source import nodes
+from devdoctor.repair.propose import kernel_steps, spelling, text_edits
+from devdoctor.repair.propose.patch import Patch
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.training import training
 
 
 def audit(program: Program) -> Iterator[Verdict]:
@@ -26,22 +28,22 @@ def audit(program: Program) -> Iterator[Verdict]:
         missing, name = training.unoptimized(model.obj, program), str(model.path)
         if not missing:
             continue
-        trainable = [each for each in objects.parameters(model.obj) if tensors.read(each, "requires_grad")]
+        trainable = [each for each in modules.parameters(model.obj) if tensors.read(each, "requires_grad")]
         if len(missing) < len(trainable) or all(tensors.gradient(each) is None for each in missing):
             continue
         # Code that asks for its parameters has given them to some optimizer, or sets them by other means.
         asked = program.calls("parameters", "named_parameters", "load_state_dict")
-        if passive.attribute(model.obj, "training") is not True or any(
-            value_of(each.at(syntax.receiver(each.node) or each.node)).live is model.obj for each in asked
+        if safe_read.attribute(model.obj, "training") is not True or any(
+            value_of(each.at(nodes.receiver(each.node) or each.node)).live is model.obj for each in asked
         ):
             continue
         optimizer = training.stepped_beside(model.obj, program)
         if optimizer is None or model.parent is not None:
             continue
         made, patch = training.construction(optimizer.obj, program), Patch()
-        given = made and syntax.argument(made.node, 0, "params")
-        if made and given and syntax.called_name(given) == "parameters" and spelling.is_defined(made, name):
-            patch = edits.surround(made.at(given), "[*", f", *{name}.parameters()]") + steps.adopt(
+        given = made and nodes.argument(made.node, 0, "params")
+        if made and given and nodes.called_name(given) == "parameters" and spelling.is_defined(made, name):
+            patch = text_edits.surround(made.at(given), "[*", f", *{name}.parameters()]") + kernel_steps.adopt(
                 program, optimizer, model.path, like=[]
             )
         remedy = Remedy(
@@ -50,7 +52,7 @@ def audit(program: Program) -> Iterator[Verdict]:
         yield Verdict(
             f"`{name}` gets gradients, but no optimizer holds its parameters",
             name,
-            [phrases.mark(made, "leaves it out")],
+            [wording.mark(made, "leaves it out")],
             [remedy],
             severity="warning",
         )

@@ -15,15 +15,18 @@ from collections.abc import Iterator
 
 import torch
 
-from devdoctor.evidence import moves, objects, optimizers, passive, suspects, tensors, trail, training, values
-from devdoctor.evidence.program import Program
-from devdoctor.evidence.suspects import Suspect
-from devdoctor.evidence.walk import MAX_ITEMS, Found
-from devdoctor.repair import edits, spelling, steps
-from devdoctor.repair.patch import Patch
-from devdoctor.report import Placement, Span
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure import suspects
+from devdoctor.evidence.failure.suspects import Suspect
+from devdoctor.evidence.flow import module_moves, trail
+from devdoctor.evidence.live import modules, optimizers, safe_read, tensors, values
+from devdoctor.evidence.live.walk import MAX_ITEMS, Found
+from devdoctor.evidence.program.scopes import Program
+from devdoctor.findings import Placement, Span
+from devdoctor.repair.propose import kernel_steps, spelling, text_edits
+from devdoctor.repair.propose.patch import Patch
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.training import training
 
 
 def explain(suspect: Suspect) -> Verdict | None:
@@ -35,8 +38,8 @@ def explain(suspect: Suspect) -> Verdict | None:
     if holder is None:
         return None
     name, cause, remedy = _registration(holder, program, suspect.goal)
-    title = f"The layers in `{name}` are {phrases.states(suspect)[0]}: `.to()` skips a plain {_kind(holder)}"
-    return phrases.about(suspect, [remedy], title=title, cause=cause, culprit=name)
+    title = f"The layers in `{name}` are {wording.states(suspect)[0]}: `.to()` skips a plain {_kind(holder)}"
+    return wording.about(suspect, [remedy], title=title, cause=cause, culprit=name)
 
 
 def audit(program: Program) -> Iterator[Verdict]:
@@ -45,12 +48,12 @@ def audit(program: Program) -> Iterator[Verdict]:
         # A layer that is also held elsewhere, frozen, in eval mode or optimized by hand is in the list on purpose.
         hidden = [
             each
-            for each in passive.values(holder.obj, MAX_ITEMS)
+            for each in safe_read.values(holder.obj, MAX_ITEMS)
             if _is_layer(each)
             and len(program.audited.links(each)) == 1
-            and passive.attribute(each, "training") is not False
+            and safe_read.attribute(each, "training") is not False
         ]
-        held = [each for layer in hidden for each in (objects.parameters(layer) or [layer]) if tensors.is_tensor(each)]
+        held = [each for layer in hidden for each in (modules.parameters(layer) or [layer]) if tensors.is_tensor(each)]
         if any(
             tensors.read(each, "requires_grad") and id(each) not in optimized and len(program.audited.links(each)) == 1
             for each in held
@@ -64,31 +67,31 @@ def audit(program: Program) -> Iterator[Verdict]:
 
 
 def _is_layer(obj: object) -> bool:
-    return objects.is_module(obj) or passive.is_a(obj, torch.nn.Parameter)
+    return modules.is_module(obj) or safe_read.is_a(obj, torch.nn.Parameter)
 
 
 def _is_plain_container(found: Found) -> bool:
     owner = found.parent and found.parent.obj
     return (
-        objects.is_module(owner)
+        modules.is_module(owner)
         and not found.is_registered
-        and not objects.is_module(found.obj)
-        and bool(passive.length(found.obj))
+        and not modules.is_module(found.obj)
+        and bool(safe_read.length(found.obj))
     )
 
 
 def _kind(holder: Found) -> str:
-    return passive.class_name(type(holder.obj))
+    return safe_read.class_name(type(holder.obj))
 
 
 def _registration(holder: Found, program: Program, goal: Placement) -> tuple[str, Span | None, Remedy]:
     operand = suspects.named(holder.obj, program)
     binding = trail.attribute_binding(operand.site) if operand else None
-    members = passive.items(holder.obj)
-    family = "Module" if objects.is_module(members[0][1]) else "Parameter"
-    container = family + ("Dict" if passive.as_dict(holder.obj) is not None else "List")
+    members = safe_read.items(holder.obj)
+    family = "Module" if modules.is_module(members[0][1]) else "Parameter"
+    container = family + ("Dict" if safe_read.as_dict(holder.obj) is not None else "List")
     label, name = f"Register them in an `nn.{container}`", str(holder.path)
-    is_uniform = all(_is_layer(each) and objects.is_module(each) == (family == "Module") for _, each in members)
+    is_uniform = all(_is_layer(each) and modules.is_module(each) == (family == "Module") for _, each in members)
     has_names = container.endswith("List") or all(
         type(key.name) is str
         and key.kind == "item"
@@ -97,14 +100,14 @@ def _registration(holder: Found, program: Program, goal: Placement) -> tuple[str
         for key, _ in members
     )
     if not binding or not binding.value or binding.indices or not is_uniform or not has_names:
-        return name, phrases.mark(binding.target if binding else None), Remedy(label)
+        return name, wording.mark(binding.target if binding else None), Remedy(label)
     assert holder.parent
     caveat = "Checkpoints from before this fix lack these layers' weights." * bool(program.calls("load_state_dict"))
     value, owner = binding.value, holder.parent.obj
     wrapper = spelling.torch_name(value, f"nn.{container}")
     tail = (
         spelling.conversion(value, "device", goal.device)
-        if goal.device and moves.places_own_layers(binding.target.scope)
+        if goal.device and module_moves.places_own_layers(binding.target.scope)
         else ""
     )
     is_empty = (
@@ -114,9 +117,9 @@ def _registration(holder: Found, program: Program, goal: Placement) -> tuple[str
     )
     bare = "()" if isinstance(value.node, ast.Tuple) and not value.text.startswith("(") else ("", "")
     patch = (
-        edits.replace(value, f"{wrapper}()")
+        text_edits.replace(value, f"{wrapper}()")
         if is_empty
-        else edits.surround(value, f"{wrapper}({bare[0]}", f"{bare[1]}){tail}")
+        else text_edits.surround(value, f"{wrapper}({bare[0]}", f"{bare[1]}){tail}")
     )
     patch += sum(
         (_live(each, holder, container, program) for each in program.inventory if type(each.obj) is type(owner)),
@@ -124,19 +127,21 @@ def _registration(holder: Found, program: Program, goal: Placement) -> tuple[str
     )
     return (
         name,
-        phrases.mark(value, f"a plain {_kind(holder)}"),
+        wording.mark(value, f"a plain {_kind(holder)}"),
         Remedy(f"{label}, and train them with the rest", patch, caveat),
     )
 
 
 def _live(owner: Found, holder: Found, container: str, program: Program) -> Patch:
-    path, model = owner.path.child(holder.key), moves.lineage_of(owner.obj, program)[-1]
-    patch = steps.step(program, "register", path, f"{{}} becomes a {container}", Placement(), container)
-    weights = objects.parameters(model)
+    path, model = owner.path.child(holder.key), module_moves.lineage_of(owner.obj, program)[-1]
+    patch = kernel_steps.step(program, "register", path, f"{{}} becomes a {container}", Placement(), container)
+    weights = modules.parameters(model)
     home = values.usual_placement(weights)
-    patch += steps.step(program, "convert", path, f"{{}} moves to {home.device}", home, "") if weights else Patch()
-    for optimizer in optimizers.holding(program.inventory, objects.parameters(owner.obj) or weights):
-        patch += steps.adopt(program, optimizer, path, like=objects.parameters(owner.obj) or weights)
+    patch += (
+        kernel_steps.step(program, "convert", path, f"{{}} moves to {home.device}", home, "") if weights else Patch()
+    )
+    for optimizer in optimizers.holding(program.inventory, modules.parameters(owner.obj) or weights):
+        patch += kernel_steps.adopt(program, optimizer, path, like=modules.parameters(owner.obj) or weights)
     return patch
 
 

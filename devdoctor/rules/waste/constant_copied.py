@@ -14,21 +14,25 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from devdoctor.evidence import bindings, sharing, syntax, torch_api, traced
-from devdoctor.evidence.operations import operation_at, short_text
-from devdoctor.evidence.program import Program, Site
-from devdoctor.evidence.record import Tally
-from devdoctor.report import size_text
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure import from_trace
+from devdoctor.evidence.flow import aliasing
+from devdoctor.evidence.infer.operations import operation_at, short_text
+from devdoctor.evidence.live import torch_names
+from devdoctor.evidence.program import bindings
+from devdoctor.evidence.program.scopes import Program, Site
+from devdoctor.evidence.program.trace_record import Tally
+from devdoctor.evidence.source import nodes
+from devdoctor.findings import size_text
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Remedy, Rule, Verdict
 
-_MADE_FROM_NOTHING = torch_api.FACTORIES - {"tensor", "as_tensor"}
+_MADE_FROM_NOTHING = torch_names.FACTORIES - {"tensor", "as_tensor"}
 _MOST_VARIABLES = 4
 
 
 def review(program: Program) -> Iterator[Verdict]:
-    for site, tally in traced.by_line(program, "upload", _repeats):
-        moved = syntax.receiver(site.node) if syntax.called_name(site.node) in torch_api.MOVES else None
+    for site, tally in from_trace.by_line(program, "upload", _repeats):
+        moved = nodes.receiver(site.node) if nodes.called_name(site.node) in torch_names.MOVES else None
         source = site.at(moved) if moved else site
         if not _is_invariant(source, 0) or _is_state(site):
             continue
@@ -39,13 +43,13 @@ def review(program: Program) -> Iterator[Verdict]:
             advice = "Make it once in `__init__`, with `register_buffer`"
         else:
             advice = "Move it once, before the loop"
-        title = f"`{name}` is copied to the GPU {phrases.times(tally.count)}, with the same values"
-        span = phrases.mark(site, f"{size_text(tally.size)} each time")
+        title = f"`{name}` is copied to the GPU {wording.times(tally.count)}, with the same values"
+        span = wording.mark(site, f"{size_text(tally.size)} each time")
         yield Verdict(title, name, [span], [Remedy(advice)], severity="warning")
 
 
 def _repeats(tally: Tally) -> bool:
-    return bool(tally.contents) and tally.count >= phrases.OFTEN * len(tally.contents or ())
+    return bool(tally.contents) and tally.count >= wording.OFTEN * len(tally.contents or ())
 
 
 def _is_invariant(site: Site, depth: int) -> bool:
@@ -57,30 +61,30 @@ def _is_invariant(site: Site, depth: int) -> bool:
             return True
         if binding.kind != "assignment" or binding.value is None or depth > _MOST_VARIABLES:
             return False
-        is_remade = binding.target.scope.function is not None or bool(syntax.loops_around(binding.holder))
+        is_remade = binding.target.scope.function is not None or bool(nodes.loops_around(binding.holder))
         return not is_remade or _is_invariant(binding.value, depth + 1)
     if not isinstance(node, ast.Call):
         return all(_is_invariant(site.at(each), depth) for each in ast.iter_child_nodes(node))
-    name, data = operation_at(site).name or syntax.called_name(node), syntax.argument(node, 0, "data")
+    name, data = operation_at(site).name or nodes.called_name(node), nodes.argument(node, 0, "data")
     if name in _MADE_FROM_NOTHING and operation_at(site).name:
         return True
     if name in ("tensor", "as_tensor", "new_tensor", "from_numpy", "array") or (name or "").endswith("Tensor"):
         return data is not None and _is_invariant(site.at(data), depth)
-    receiver = syntax.receiver(node) if name in torch_api.REARRANGEMENTS | torch_api.CONVERSIONS else None
+    receiver = nodes.receiver(node) if name in torch_names.REARRANGEMENTS | torch_names.CONVERSIONS else None
     return receiver is not None and _is_invariant(site.at(receiver), depth)
 
 
 def _is_state(site: Site) -> bool:
     """A total that starts afresh has to be made afresh."""
-    assignment = syntax.parent(site.node)
+    assignment = nodes.parent(site.node)
     if not isinstance(assignment, ast.Assign) or not isinstance(target := assignment.targets[0], ast.Name):
         return False
     own = bindings.binding_at(site.at(target))
     is_rebound = any(
-        syntax.start(each.holder) > syntax.start(own.holder)
+        nodes.start(each.holder) > nodes.start(own.holder)
         for each in bindings.own_bindings(site.scope).get(target.id, ())
     )
-    return is_rebound or any(map(sharing.is_write, bindings.uses(own)))
+    return is_rebound or any(map(aliasing.is_write, bindings.uses(own)))
 
 
 RULE = Rule(__name__, review=review)

@@ -12,11 +12,14 @@ import ast
 import types
 from collections.abc import Iterator
 
-from devdoctor.evidence import bindings, passive, syntax, traced
-from devdoctor.evidence.evaluate import value_of
-from devdoctor.evidence.operations import short_text
-from devdoctor.evidence.program import Program, Site
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure import from_trace
+from devdoctor.evidence.infer.expressions import value_of
+from devdoctor.evidence.infer.operations import short_text
+from devdoctor.evidence.live import safe_read
+from devdoctor.evidence.program import bindings
+from devdoctor.evidence.program.scopes import Program, Site
+from devdoctor.evidence.source import nodes
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Remedy, Rule, Verdict
 
 _MOST_VARIABLES = 6
@@ -26,25 +29,27 @@ def review(program: Program) -> Iterator[Verdict]:
     often = (
         spot
         for spot, tally in (program.record.of_kind("download") if program.record else ())
-        if tally.count >= phrases.OFTEN
+        if tally.count >= wording.OFTEN
     )
-    downloads = {site.node: site for spot in often if (site := traced.site_of(spot, program))}
+    downloads = {site.node: site for spot in often if (site := from_trace.site_of(spot, program))}
     trips = [
-        (traced.site_of(tally.call.operands[0].device_origin, program), site, tally.count)
-        for site, tally in traced.by_line(program, "round-trip")
+        (from_trace.site_of(tally.call.operands[0].device_origin, program), site, tally.count)
+        for site, tally in from_trace.by_line(program, "round-trip")
     ]
     # The tracer cannot follow values through NumPy, but the source can.
-    trips += [(_source_of(site, downloads, 0), site, tally.count) for site, tally in traced.by_line(program, "upload")]
+    trips += [
+        (_source_of(site, downloads, 0), site, tally.count) for site, tally in from_trace.by_line(program, "upload")
+    ]
     for down, up, count in trips:
-        if down and down.node in downloads and count >= phrases.OFTEN:
-            moved = syntax.receiver(down.node) or down.node
-            while syntax.called_name(moved) == "detach" and (inner := syntax.receiver(moved)):
+        if down and down.node in downloads and count >= wording.OFTEN:
+            moved = nodes.receiver(down.node) or down.node
+            while nodes.called_name(moved) == "detach" and (inner := nodes.receiver(moved)):
                 moved = inner
             name = short_text(down.at(moved))
-            spans = [phrases.mark(down, "to the CPU"), phrases.mark(up, "and back")]
+            spans = [wording.mark(down, "to the CPU"), wording.mark(up, "and back")]
             advice = Remedy("Do the steps between them with torch's own functions, on the GPU")
             yield Verdict(
-                f"`{name}` goes to the CPU and back {phrases.times(count)}", name, spans, [advice], (), "warning"
+                f"`{name}` goes to the CPU and back {wording.times(count)}", name, spans, [advice], (), "warning"
             )
 
 
@@ -66,9 +71,9 @@ def _source_of(site: Site, downloads: dict[ast.AST, Site], depth: int) -> Site |
 
 
 def _is_arithmetic(function: Site) -> bool:
-    root = syntax.root_name(function.node)
+    root = nodes.root_name(function.node)
     module = value_of(function.at(root)).live if root else None
-    return passive.is_a(module, types.ModuleType) and passive.fields(module).get("__name__") in ("numpy", "torch")
+    return safe_read.is_a(module, types.ModuleType) and safe_read.fields(module).get("__name__") in ("numpy", "torch")
 
 
 RULE = Rule(__name__, review=review)

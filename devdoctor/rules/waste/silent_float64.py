@@ -15,39 +15,44 @@ import ast
 import re
 from collections.abc import Iterator
 
-from devdoctor.evidence import syntax, tensors, traced, trail
-from devdoctor.evidence.operations import operation_at, short_text
-from devdoctor.evidence.program import Program
-from devdoctor.evidence.suspects import Suspect
-from devdoctor.repair.conversion import convert
-from devdoctor.rules import phrases
+from devdoctor.evidence.failure import from_trace
+from devdoctor.evidence.failure.suspects import Suspect
+from devdoctor.evidence.flow import trail
+from devdoctor.evidence.infer.operations import operation_at, short_text
+from devdoctor.evidence.live import tensors
+from devdoctor.evidence.program.scopes import Program
+from devdoctor.evidence.source import nodes
+from devdoctor.repair.propose.for_tensor import convert
+from devdoctor.rules import wording
 from devdoctor.rules.rule import Rule, Verdict
 
 
 def review(program: Program) -> Iterator[Verdict]:
-    for site, tally in traced.by_line(program, "promotion"):
+    for site, tally in from_trace.by_line(program, "promotion"):
         want = next(each for seen in tally.call.operands if (each := seen.placement.dtype) in tensors.FLOATS[:-1])
-        operands = [traced.as_operand(*pair) for pair in traced.written(tally.call, site)] or operation_at(site).tensors
+        operands = [from_trace.as_operand(*pair) for pair in from_trace.written(tally.call, site)] or operation_at(
+            site
+        ).tensors
         wide = next((each for each in operands if each.placement.dtype == "float64"), None)
         suspect = Suspect(wide, "dtype", want or "", "", site) if wide else None
         is_in_library = tally.call.spot is not None and tally.call.spot.inside not in ("", "torch")
         if _is_chosen(suspect) if suspect else is_in_library:
             continue
         name = suspect.name if suspect else short_text(site)
-        title = f"`{name}` turns {want} into float64, {phrases.times(tally.count)}"
+        title = f"`{name}` turns {want} into float64, {wording.times(tally.count)}"
         if suspect is None:
-            yield Verdict(title, name, [phrases.mark(site, "float64 from here on")], severity="warning")
+            yield Verdict(title, name, [wording.mark(site, "float64 from here on")], severity="warning")
             continue
-        remedy = phrases.remedy(suspect, convert(suspect), f"What follows is then computed in {want}.")
+        remedy = wording.remedy(suspect, convert(suspect), f"What follows is then computed in {want}.")
         via = suspect.trail[-1].via
         is_untold = suspect.trail[-1].is_target and via is not None and via.kind == "parameter"  # its call has ended
-        spans = [phrases.mark_operand(suspect.operand, site), None if is_untold else phrases.origin(suspect)]
+        spans = [wording.mark_operand(suspect.operand, site), None if is_untold else wording.origin(suspect)]
         yield Verdict(title, name, spans, [remedy], severity="warning")
 
 
 def _is_chosen(suspect: Suspect) -> bool:
     """In code that ran before the traced cell."""
-    if trail.decides(suspect.origin, "dtype") or syntax.keyword(suspect.origin.node, "dtype"):
+    if trail.decides(suspect.origin, "dtype") or nodes.keyword(suspect.origin.node, "dtype"):
         return True
     if not isinstance(node := suspect.site.node, ast.Attribute):
         return False

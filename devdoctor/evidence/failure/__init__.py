@@ -1,0 +1,1 @@
+"""What failed or will fail, and which operand is wrong?"""

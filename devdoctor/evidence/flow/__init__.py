@@ -1,0 +1,1 @@
+"""Where did a value come from, and who else uses it?"""

@@ -1,0 +1,1 @@
+"""What device, dtype and shape does this expression have?"""

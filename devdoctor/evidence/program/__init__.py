@@ -1,0 +1,1 @@
+"""Which scope is this, and what bound this name?"""

@@ -1,0 +1,1 @@
+"""How are the kernel and the cells changed, and changed back?"""

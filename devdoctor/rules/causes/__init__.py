@@ -1,1 +1,0 @@
-"""The rules. Each module here defines `RULE`, and is found by being here."""

@@ -1,0 +1,1 @@
+"""Tensors and models that are on the wrong device."""

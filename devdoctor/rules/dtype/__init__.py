@@ -1,0 +1,1 @@
+"""Tensors that have the wrong dtype."""

@@ -1,0 +1,1 @@
+"""A GPU that is missing, full or unusable."""

@@ -1,0 +1,1 @@
+"""Parts of a model that `.to()` leaves behind, or cannot move."""

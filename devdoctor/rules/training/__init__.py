@@ -1,0 +1,1 @@
+"""Optimizers, and parameters that are not trained."""

@@ -1,0 +1,1 @@
+"""What a traced cell does that raises nothing and costs time."""
