@@ -37,7 +37,7 @@ class Placement:
         return " ".join(filter(None, (self.dtype, shape, self.device)))
 
 
-class Key(NamedTuple):
+class PathKey(NamedTuple):
     """One link of a path. "nth" counts a mapping's values, for keys that cannot be written down."""
 
     kind: Literal["attribute", "item", "nth"]
@@ -53,17 +53,17 @@ class Key(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Path:
+class ObjectPath:
     """The way from a variable to an object."""
 
     root: str
-    keys: tuple[Key, ...] = ()
+    keys: tuple[PathKey, ...] = ()
 
     def __str__(self) -> str:
         return self.root + "".join(map(str, self.keys))
 
-    def child(self, *keys: Key) -> Path:
-        return Path(self.root, self.keys + keys)
+    def child(self, *keys: PathKey) -> ObjectPath:
+        return ObjectPath(self.root, self.keys + keys)
 
 
 @dataclass(frozen=True)
@@ -71,11 +71,11 @@ class Step:
     """One change to the kernel. `repair/apply/actions.py` says what each action does with `to` and `arguments`."""
 
     action: Action
-    path: Path
+    path: ObjectPath
     summary: str
     expected: str = ""  # a stamp of the object as it was diagnosed
     to: Placement = Placement()
-    arguments: tuple[str | int | float | bool | Path, ...] = ()
+    arguments: tuple[str | int | float | bool | ObjectPath, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -172,7 +172,7 @@ class Gpu:
 
 
 @dataclass(frozen=True)
-class Holding:
+class TensorGroup:
     """A row of `%devcheck`: some tensors under the user's name for them. `size` is in bytes."""
 
     name: str
@@ -189,7 +189,7 @@ class ReportData:
     findings: tuple[Finding, ...] = ()
     faults: tuple[str, ...] = ()
     gpus: tuple[Gpu, ...] = ()
-    holdings: tuple[Holding, ...] = ()
+    holdings: tuple[TensorGroup, ...] = ()
     repeats: tuple[Span, ...] = ()  # statements that a re-run would compound, or whose state it would discard
     notes: tuple[str, ...] = ()
     needs_trace: bool = False  # the culprit's origin was not found, and a traced re-run might find it

@@ -87,7 +87,7 @@ def test_report_and_journal_keep_no_gpu_tensor_or_frame(nb):
 
 
 def test_fault_in_a_rule_costs_one_line_and_the_others_still_run(nb, monkeypatch):
-    broken = rule.Rule("broken", rank=0, symptoms=("dtype",), diagnose=lambda failure: 1 / 0)
+    broken = rule.Rule("broken", rank=0, symptoms=("dtype",), on_error=lambda failure: 1 / 0)
     rules = [broken, *rule.all_rules()]
     monkeypatch.setattr("devdoctor.rules.diagnosis.all_rules", lambda: rules)
     monkeypatch.delenv("DEVDOCTOR_RAISE")

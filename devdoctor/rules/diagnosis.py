@@ -10,10 +10,10 @@ from devdoctor.evidence.failure.suspects import Suspect
 from devdoctor.evidence.program.trace_record import Call
 from devdoctor.findings import Finding
 from devdoctor.rules import trace_origins
-from devdoctor.rules.rule import Remedy, Verdict, all_rules
-from devdoctor.rules.runner import Answer, Run, finding_of
+from devdoctor.rules.rule import FindingDraft, FixDraft, all_rules
+from devdoctor.rules.runner import RuleMatch, Run, finding_of
 
-MISMATCH_RANK = 50  # mismatches are explained after the `diagnose` checks of a lower rank, and before the rest
+MISMATCH_RANK = 50  # mismatches are explained after the `on_error` checks of a lower rank, and before the rest
 
 
 class Diagnosis:
@@ -25,69 +25,69 @@ class Diagnosis:
     def finding_for(self, failure: Failure) -> Finding | None:
         if self._call:
             from_trace.confirm(failure, self._call)
-        rules = [rule for rule in all_rules() if rule.diagnose and failure.symptoms.intersection(rule.symptoms)]
-        answer = (
-            self._run.first([rule for rule in rules if rule.rank < MISMATCH_RANK], "diagnose", failure)
+        rules = [rule for rule in all_rules() if rule.on_error and failure.symptoms.intersection(rule.symptoms)]
+        match = (
+            self._run.first([rule for rule in rules if rule.rank < MISMATCH_RANK], "on_error", failure)
             or self._mismatch(failure)
-            or self._run.first([rule for rule in rules if rule.rank >= MISMATCH_RANK], "diagnose", failure)
+            or self._run.first([rule for rule in rules if rule.rank >= MISMATCH_RANK], "on_error", failure)
         )
-        self.is_lost |= answer is not None and answer[0].is_last_resort
-        return finding_of(answer[0], self._with_related(answer[1])) if answer else None
+        self.is_lost |= match is not None and match[0].is_last_resort
+        return finding_of(match[0], self._with_related(match[1])) if match else None
 
-    def _mismatch(self, failure: Failure) -> Answer | None:
+    def _mismatch(self, failure: Failure) -> RuleMatch | None:
         found: list[Suspect] = []
         for symptom, finder in (("device", wrong_device.device_suspects), ("dtype", wrong_dtype.dtype_suspects)):
             if symptom in failure.symptoms and not found:
                 found = self._run.attempt("reading the operands", finder, failure) or []
-        answer = self._run.first(all_rules(), "explain", found[0]) if found else None
-        if answer is None:
+        match = self._run.first(all_rules(), "on_operand", found[0]) if found else None
+        if match is None:
             return self._hidden(failure)
         self.is_lost = bool(self._run.attempt("following the culprit", from_trace.is_lost, found[0]))
-        answer = self._with_origin(answer, found[0])
-        related = [*found[1:], *answer[1].related]
-        verdict = self._with_related(dataclasses.replace(answer[1], related=related))
+        match = self._with_origin(match, found[0])
+        related = [*found[1:], *match[1].related]
+        draft = self._with_related(dataclasses.replace(match[1], related=related))
         ahead = None
-        if found[0].aspect == "device" and found[0].want != "cpu" and not verdict.leaves_suspect:
+        if found[0].aspect == "device" and found[0].want != "cpu" and not draft.leaves_suspect:
             ahead = self._run.attempt("looking ahead", lookahead.strays_ahead, found, found[0].want, failure.program)
-        return answer[0], dataclasses.replace(verdict, related=ahead or ())
+        return match[0], dataclasses.replace(draft, related=ahead or ())
 
-    def _with_origin(self, answer: Answer, suspect: Suspect) -> Answer:
+    def _with_origin(self, match: RuleMatch, suspect: Suspect) -> RuleMatch:
         made = self._run.attempt("reading the trace", from_trace.made, suspect, self._call) if self._call else None
         if made is None:
-            return answer
+            return match
         origin = trace_origins.at_origin(suspect, made)
-        there = self._run.first(all_rules(), "explain", origin) if origin else None
-        rule = min(answer[0], (there or answer)[0], key=lambda each: each.rank)
-        return rule, trace_origins.with_origin(answer[1], suspect, made, there[1] if there else None)
+        there = self._run.first(all_rules(), "on_operand", origin) if origin else None
+        rule = min(match[0], (there or match)[0], key=lambda each: each.rank)
+        return rule, trace_origins.with_origin(match[1], suspect, made, there[1] if there else None)
 
-    def _hidden(self, failure: Failure) -> Answer | None:
+    def _hidden(self, failure: Failure) -> RuleMatch | None:
         is_mismatch = self._call and not failure.symptoms.isdisjoint(("device", "dtype"))
         hidden = (
             self._run.attempt("reading the trace", from_trace.hidden_suspect, failure, self._call)
             if is_mismatch
             else None
         )
-        answer = self._run.first(all_rules(), "explain", hidden[0]) if hidden else None
-        return (answer[0], trace_origins.with_origin(answer[1], *hidden, answer[1])) if hidden and answer else None
+        match = self._run.first(all_rules(), "on_operand", hidden[0]) if hidden else None
+        return (match[0], trace_origins.with_origin(match[1], *hidden, match[1])) if hidden and match else None
 
-    def _with_related(self, verdict: Verdict) -> Verdict:
+    def _with_related(self, draft: FindingDraft) -> FindingDraft:
         """Fold the fixes for the same mistake nearby into the first fix."""
-        remedies = list(filter(None, verdict.remedies))
-        if not remedies or not remedies[0].patch:
-            return verdict
-        first, *rest = remedies
-        notes, named = list(verdict.notes), {verdict.culprit}
-        for suspect in verdict.related:
-            answer = self._run.first(all_rules(), "explain", suspect)
-            other = next(filter(None, answer[1].remedies), None) if answer else None
-            if not answer or not other or not other.patch or first.patch.conflicts_with(other.patch):
+        fixes = list(filter(None, draft.fixes))
+        if not fixes or not fixes[0].patch:
+            return draft
+        first, *rest = fixes
+        notes, named = list(draft.notes), {draft.culprit}
+        for suspect in draft.related:
+            match = self._run.first(all_rules(), "on_operand", suspect)
+            other = next(filter(None, match[1].fixes), None) if match else None
+            if not match or not other or not other.patch or first.patch.conflicts_with(other.patch):
                 continue
             if not suspect.met_at.is_editable or any(not each.source.cell for each in other.patch.changes):
                 continue
             patch = first.patch + other.patch
-            if patch != first.patch and answer[1].culprit not in named:
-                named.add(answer[1].culprit)
+            if patch != first.patch and match[1].culprit not in named:
+                named.add(match[1].culprit)
                 where = f"{suspect.met_at.scope.source.label} line {suspect.met_at.line}"
-                notes.append(f"`{answer[1].culprit}` would fail the same way at {where}; the fix covers it.")
-            first = Remedy(first.label, patch, first.caveat or other.caveat)
-        return dataclasses.replace(verdict, remedies=[first, *rest], notes=notes)
+                notes.append(f"`{match[1].culprit}` would fail the same way at {where}; the fix covers it.")
+            first = FixDraft(first.label, patch, first.caveat or other.caveat)
+        return dataclasses.replace(draft, fixes=[first, *rest], notes=notes)

@@ -1,4 +1,4 @@
-"""Runs the rules over a failure or over the live objects, and turns their verdicts into a report."""
+"""Runs the rules over a failure or over the live objects, and turns their drafts into a report."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ def audit(
             if not all(map(program.inventory.links, chosen.values())):  # locals, which no fix could reach
                 return audit(chosen, (), chosen, ignored)
             program.chosen = program.inventory.narrowed(chosen.values())
-        findings = run.findings("audit", program, ignored)
+        findings = run.findings("on_audit", program, ignored)
         rows = run.attempt("listing the objects", holdings.holdings, program.audited, Ledger()) or []
         sampled = (f"the middle of {name}, whose ends are numbers and text" for name in program.audited.sampled)
         notes = _unread([*program.unread(), *sampled])
@@ -73,7 +73,7 @@ def review(
     """What a traced cell did that raised nothing."""
     run = Run()
     with Program(namespace, cells, record) as program:
-        findings = run.findings("review", program, ignored)
+        findings = run.findings("on_trace", program, ignored)
     return Report(findings, (*record.faults, *run.faults))
 
 

@@ -19,7 +19,7 @@ LAST_RESORT = 100  # the rank of a rule that knows no cause
 
 
 @dataclass(frozen=True)
-class Remedy:
+class FixDraft:
     label: str
     patch: Patch = field(default_factory=Patch)  # an empty one makes the fix manual
     caveat: str = ""  # a judgement that the fix makes; having one makes it `review`
@@ -30,15 +30,15 @@ class Remedy:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class FindingDraft:
     title: str
     culprit: str
     spans: Sequence[Span | None] = ()
-    remedies: Sequence[Remedy | None] = ()
+    fixes: Sequence[FixDraft | None] = ()
     notes: Sequence[str] = ()
     severity: Severity = "error"
-    related: Sequence[Suspect] = ()  # the same mistake nearby; their fixes join the first remedy
-    leaves_suspect: bool = False  # the remedy moves the other side, so there is nothing to look ahead for
+    related: Sequence[Suspect] = ()  # the same mistake nearby; their fixes join the first fix
+    leaves_suspect: bool = False  # the fix moves the other side, so there is nothing to look ahead for
 
 
 @dataclass(frozen=True)
@@ -53,10 +53,10 @@ class Rule:
     module: str
     rank: int = 50
     symptoms: tuple[str, ...] = ()
-    diagnose: Callable[[Failure], Verdict | None] | None = None
-    explain: Callable[[Suspect], Verdict | None] | None = None
-    audit: Callable[[Program], Iterable[Verdict]] | None = None
-    review: Callable[[Program], Iterable[Verdict]] | None = None
+    on_error: Callable[[Failure], FindingDraft | None] | None = None
+    on_operand: Callable[[Suspect], FindingDraft | None] | None = None
+    on_audit: Callable[[Program], Iterable[FindingDraft]] | None = None
+    on_trace: Callable[[Program], Iterable[FindingDraft]] | None = None
     messages: str = ""  # a pattern of the errors whose page this is, for `%devexplain`
 
     @property

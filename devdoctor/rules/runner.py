@@ -1,4 +1,4 @@
-"""Asks rules for their verdicts, so that a fault in one costs a line of the report and the others still run."""
+"""Asks rules for their drafts, so that a fault in one costs a line of the report and the others still run."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ from typing import TypeVar
 from devdoctor.evidence.failure import messages
 from devdoctor.evidence.program.scopes import Program
 from devdoctor.findings import STRICT, Finding
-from devdoctor.rules.rule import Rule, Verdict, all_rules
+from devdoctor.rules.rule import FindingDraft, Rule, all_rules
 
 T = TypeVar("T")
-Answer = tuple[Rule, Verdict]
+RuleMatch = tuple[Rule, FindingDraft]
 _SEVERITIES = ("error", "warning", "info")
 
 
@@ -36,20 +36,20 @@ class Run:
 
     def findings(self, check: str, program: Program, ignored: Collection[str]) -> tuple[Finding, ...]:
         def of(rule: Rule) -> list[Finding]:
-            return [finding_of(rule, verdict) for verdict in getattr(rule, check)(program)]
+            return [finding_of(rule, draft) for draft in getattr(rule, check)(program)]
 
         rules = [rule for rule in all_rules() if getattr(rule, check) and rule.code not in ignored]
         found = [each for rule in rules for each in self.attempt(rule.code, of, rule) or ()]
         return tuple(sorted(found, key=lambda each: _SEVERITIES.index(each.severity)))
 
-    def first(self, rules: Iterable[Rule], check: str, subject: object) -> Answer | None:
+    def first(self, rules: Iterable[Rule], check: str, subject: object) -> RuleMatch | None:
         for rule in rules:
-            if (function := getattr(rule, check)) and (verdict := self.attempt(rule.code, function, subject)):
-                return rule, verdict
+            if (function := getattr(rule, check)) and (draft := self.attempt(rule.code, function, subject)):
+                return rule, draft
         return None
 
 
-def finding_of(rule: Rule, verdict: Verdict) -> Finding:
-    fixes = tuple(each.patch.to_fix(each.label, each.safety, each.caveat) for each in verdict.remedies if each)
-    spans = tuple(dict.fromkeys(filter(None, verdict.spans)))
-    return Finding(rule.code, verdict.severity, verdict.title, verdict.culprit, spans, tuple(verdict.notes), fixes)
+def finding_of(rule: Rule, draft: FindingDraft) -> Finding:
+    fixes = tuple(each.patch.to_fix(each.label, each.safety, each.caveat) for each in draft.fixes if each)
+    spans = tuple(dict.fromkeys(filter(None, draft.spans)))
+    return Finding(rule.code, draft.severity, draft.title, draft.culprit, spans, tuple(draft.notes), fixes)

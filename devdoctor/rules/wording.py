@@ -10,12 +10,12 @@ from devdoctor.evidence.failure.failure import Failure
 from devdoctor.evidence.failure.suspects import Suspect
 from devdoctor.evidence.infer.operations import Operand, operation_at
 from devdoctor.evidence.live import torch_names
-from devdoctor.evidence.live.walk import Found
+from devdoctor.evidence.live.walk import Reference
 from devdoctor.evidence.program.scopes import Program, Site
 from devdoctor.evidence.source import nodes
 from devdoctor.findings import Span
 from devdoctor.repair.propose.for_tensor import Conversion
-from devdoctor.rules.rule import Remedy, Verdict
+from devdoctor.rules.rule import FindingDraft, FixDraft
 
 SILENCES = "A cast would only hide this."
 OFTEN = 3  # the times that make a loop
@@ -54,26 +54,26 @@ def contrast(suspect: Suspect, name: str | None = None) -> str:
     return f"`{name or suspect.name}` is {have}, but {partner} is {want}"
 
 
-def remedy(suspect: Suspect, conversion: Conversion | None, caveat: str = "") -> Remedy:
+def conversion_fix(suspect: Suspect, conversion: Conversion | None, caveat: str = "") -> FixDraft:
     verb = "Move" if suspect.aspect == "device" else "Cast"
     label = f"{verb} `{suspect.name}` to {suspect.want}"
-    return Remedy(f"{label} {conversion.where}", conversion.patch, caveat) if conversion else Remedy(label)
+    return FixDraft(f"{label} {conversion.where}", conversion.patch, caveat) if conversion else FixDraft(label)
 
 
 def about(
     suspect: Suspect,
-    remedies: Sequence[Remedy | None],
+    fixes: Sequence[FixDraft | None],
     *,
     title: str = "",
     cause: Span | None = None,
     notes: Sequence[str] = (),
     culprit: str = "",
-) -> Verdict:
+) -> FindingDraft:
     spans = [mark_operand(suspect.operand, suspect.met_at), cause]
     ahead = lookahead.mismatches_ahead(suspect) if suspect.aspect == "dtype" else []
     related = [each for each in ahead if each.site != suspect.site]
-    return Verdict(
-        title or contrast(suspect, culprit), culprit or suspect.name, spans, remedies, notes, related=related
+    return FindingDraft(
+        title or contrast(suspect, culprit), culprit or suspect.name, spans, fixes, notes, related=related
     )
 
 
@@ -85,12 +85,12 @@ def origin(suspect: Suspect, note: str = "") -> Span | None:
 
 
 def audited(
-    explain: Callable[[Suspect], Verdict | None], stray: object, device: str, model: Found, program: Program
-) -> Iterator[Verdict]:
-    """A rule's verdict on a part of a model that is not with the rest, as a warning."""
+    on_operand: Callable[[Suspect], FindingDraft | None], stray: object, device: str, model: Reference, program: Program
+) -> Iterator[FindingDraft]:
+    """A rule's draft on a part of a model that is not with the rest, as a warning."""
     operand = suspects.named(stray, program)
-    if operand and (verdict := explain(Suspect(operand, "device", device, str(model.path), operand.site))):
-        yield dataclasses.replace(verdict, severity="warning")
+    if operand and (draft := on_operand(Suspect(operand, "device", device, str(model.path), operand.site))):
+        yield dataclasses.replace(draft, severity="warning")
 
 
 def is_tensor_method(call: Site) -> bool:

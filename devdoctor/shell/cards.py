@@ -15,7 +15,7 @@ from devdoctor.render.shared import Outcome
 from devdoctor.repair.apply.refusal import Refused
 from devdoctor.report import Report
 from devdoctor.shell import frontends
-from devdoctor.shell.fixer import Case
+from devdoctor.shell.fixer import ShownReport
 from devdoctor.shell.rerun_output import captured
 
 if TYPE_CHECKING:
@@ -29,13 +29,13 @@ LIVE_CARDS = 20  # the buttons of older cards are closed
 class Cards:
     def __init__(self, session: Session) -> None:
         self._session, self._shell, self._fixer = session, session.shell, session.fixer
-        self._buttons: dict[Case, Buttons] = {}
+        self._buttons: dict[ShownReport, Buttons] = {}
         self._refreshers: list[RefreshButton] = []
         self._announced: tuple[Outcome, Any] | None = None  # the latest magic's outcome, and its display
-        self._awaited: tuple[Case, Fix, Outcome] | None = None  # a fix whose cell the page is about to run
+        self._awaited: tuple[ShownReport, Fix, Outcome] | None = None  # a fix whose cell the page is about to run
 
     @property
-    def cases(self) -> list[Case]:
+    def shown_reports(self) -> list[ShownReport]:
         """Those whose buttons still work."""
         return list(self._buttons)
 
@@ -45,19 +45,19 @@ class Cards:
         while self._refreshers:
             self._refreshers.pop().close()
 
-    def show(self, case: Case, audit_again: Callable[[], Report] | None = None) -> None:
+    def show(self, shown: ShownReport, audit_again: Callable[[], Report] | None = None) -> None:
         has_widgets = self._session.options.widgets and frontends.can_click(self._shell)
-        handle = display(self._card(case.report), raw=True, display_id=bool(audit_again and has_widgets) or None)
-        can_trace = case.report.needs_trace and self._fixer.can_rerun_here(case)
-        if has_widgets and (can_trace or any(fix.safety != "manual" for fix in case.report.fixes)):
-            display(self._buttons_for(case, can_trace).widget)
+        handle = display(self._card(shown.report), raw=True, display_id=bool(audit_again and has_widgets) or None)
+        can_trace = shown.report.needs_trace and self._fixer.can_rerun_here(shown)
+        if has_widgets and (can_trace or any(fix.safety != "manual" for fix in shown.report.fixes)):
+            display(self._buttons_for(shown, can_trace).widget)
         if handle and audit_again:
             from devdoctor.render.refresh import RefreshButton
 
             def refresh() -> None:
                 fresh = audit_again()
-                if case.report.findings:  # their buttons are still there, and count on these numbers
-                    fresh = dataclasses.replace(case.report, gpus=fresh.gpus, holdings=fresh.holdings)
+                if shown.report.findings:  # their buttons are still there, and count on these numbers
+                    fresh = dataclasses.replace(shown.report, gpus=fresh.gpus, holdings=fresh.holdings)
                 handle.update(self._card(fresh), raw=True)
 
             self._session.idle.adopt_current_thread()
@@ -70,8 +70,8 @@ class Cards:
         """Show what a magic did, and bring the buttons into line with it."""
         handle = display(self._outcome(outcome), raw=True, display_id=bool(self._session.lab.page) or None)
         self._announced = outcome, handle
-        for case, buttons in self._buttons.items():
-            if (applied := self._fixer.applied_fix(case) is not None) != buttons.is_applied:
+        for shown, buttons in self._buttons.items():
+            if (applied := self._fixer.applied_fix(shown) is not None) != buttons.is_applied:
                 buttons.set_outputs([])
                 buttons.show(outcome, applied=applied)
 
@@ -79,23 +79,23 @@ class Cards:
         """Replace an outcome wherever it is shown."""
         if self._announced and self._announced[0] is told:
             self._announced[1].update(self._outcome(truth), raw=True)
-        for case, buttons in self._buttons.items():
+        for shown, buttons in self._buttons.items():
             if buttons.outcome is told:
-                buttons.show(truth, applied=self._fixer.applied_fix(case) is not None)
+                buttons.show(truth, applied=self._fixer.applied_fix(shown) is not None)
 
-    def await_run(self, case: Case, fix: Fix, outcome: Outcome) -> None:
-        self._awaited = case, fix, outcome
+    def await_run(self, shown: ShownReport, fix: Fix, outcome: Outcome) -> None:
+        self._awaited = shown, fix, outcome
 
     def after_run(self, cell: Cell, *, has_failed: bool) -> None:
         """A run by the page clears the card, so the outcome and its Undo button join the fresh output."""
         # By its text: a file from before nbformat 4.5 gives its cells new ids whenever it is opened.
         if self._awaited is None or self._awaited[0].cell is None or self._awaited[0].cell.text != cell.text:
             return
-        (case, fix, outcome), self._awaited = self._awaited, None
-        if self._fixer.applied_fix(case) is not fix:
+        (shown, fix, outcome), self._awaited = self._awaited, None
+        if self._fixer.applied_fix(shown) is not fix:
             return
         outcome = _after_rerun(outcome, "The cell", has_failed)
-        if buttons := self._buttons.get(case):
+        if buttons := self._buttons.get(shown):
             buttons.show(outcome, applied=True, can_undo=fix.can_be_undone)
             display(buttons.widget)
         else:
@@ -108,40 +108,40 @@ class Cards:
         plain = text.outcome(outcome, frontends.wants_color(self._shell))
         return {"text/plain": plain, "text/html": html.outcome(outcome)}
 
-    def _buttons_for(self, case: Case, can_trace: bool) -> Buttons:
+    def _buttons_for(self, shown: ShownReport, can_trace: bool) -> Buttons:
         from devdoctor.render.buttons import Buttons
 
         self._session.idle.adopt_current_thread()
-        self._buttons[case] = Buttons(
-            case.report,
-            can_rerun=self._fixer.can_rerun_here(case) or bool(case.cell and self._session.lab.page),
+        self._buttons[shown] = Buttons(
+            shown.report,
+            can_rerun=self._fixer.can_rerun_here(shown) or bool(shown.cell and self._session.lab.page),
             schedule=self._session.idle.submit,
-            apply=lambda fix, rerun: self._click_fix(case, fix, rerun),
-            undo=lambda: self._click_undo(case),
-            trace=(lambda: self._click_trace(case)) if can_trace else None,
+            apply=lambda fix, rerun: self._click_fix(shown, fix, rerun),
+            undo=lambda: self._click_undo(shown),
+            trace=(lambda: self._click_trace(shown)) if can_trace else None,
         )
         while len(self._buttons) > LIVE_CARDS:
             self._buttons.pop(next(iter(self._buttons))).close()
-        return self._buttons[case]
+        return self._buttons[shown]
 
-    def _click_fix(self, case: Case, fix: Fix, rerun: bool) -> None:
-        buttons, by_page = self._buttons[case], rerun and self._session.lab.page is not None
+    def _click_fix(self, shown: ShownReport, fix: Fix, rerun: bool) -> None:
+        buttons, by_page = self._buttons[shown], rerun and self._session.lab.page is not None
         try:
-            outcome = self._fixer.apply(case, fix, run_by_page=by_page)
+            outcome = self._fixer.apply(shown, fix, run_by_page=by_page)
         except Refused as refusal:
             buttons.show(Outcome.refused(refusal), applied=False)
             return
         buttons.set_outputs([])
         if by_page:
-            self.await_run(case, fix, outcome)
-        elif rerun and case.cell and self._fixer.can_rerun_here(case):
+            self.await_run(shown, fix, outcome)
+        elif rerun and shown.cell and self._fixer.can_rerun_here(shown):
             running = dataclasses.replace(outcome, is_good=None, headline=f"{outcome.headline}. Re-running…")
             buttons.show(running, applied=True)
-            outcome = _after_rerun(outcome, case.cell.label, not self._rerun(case.cell, buttons))
+            outcome = _after_rerun(outcome, shown.cell.label, not self._rerun(shown.cell, buttons))
         buttons.show(outcome, applied=True, can_undo=fix.can_be_undone)
 
-    def _click_undo(self, case: Case) -> None:
-        buttons, fix = self._buttons[case], self._fixer.applied_fix(case)
+    def _click_undo(self, shown: ShownReport) -> None:
+        buttons, fix = self._buttons[shown], self._fixer.applied_fix(shown)
         try:
             if fix is None or fix is not self._fixer.applied[-1]:
                 raise Refused("later fixes have to be undone first" if fix else "this fix is too old to undo")
@@ -150,10 +150,10 @@ class Cards:
         except Refused as refusal:
             buttons.show(Outcome.refused(refusal), applied=True)
 
-    def _click_trace(self, case: Case) -> None:
-        buttons = self._buttons[case]
+    def _click_trace(self, shown: ShownReport) -> None:
+        buttons = self._buttons[shown]
         try:
-            cell = self._fixer.unchanged_cell(case)
+            cell = self._fixer.unchanged_cell(shown)
         except Refused as refusal:
             buttons.show(Outcome.refused(refusal), applied=False)
             return

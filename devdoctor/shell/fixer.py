@@ -23,7 +23,7 @@ _COPY = "The kernel has the fix, but the notebook's text does not. To keep it, c
 
 
 @dataclass(frozen=True, eq=False)
-class Case:
+class ShownReport:
     """A report, with the cell that failed and its text at the time. An audit has no such cell."""
 
     report: Report
@@ -45,41 +45,41 @@ class Fixer:
     def applied(self) -> list[Fix]:
         return self._journal.fixes if "_journal" in vars(self) else []  # there is no journal without torch
 
-    def applied_fix(self, case: Case) -> Fix | None:
-        return next((each for each in reversed(self.applied) if any(each is fix for fix in case.report.fixes)), None)
+    def applied_fix(self, shown: ShownReport) -> Fix | None:
+        return next((each for each in reversed(self.applied) if any(each is fix for fix in shown.report.fixes)), None)
 
     def is_unsaved(self, cell: Cell) -> bool:
         return any(edit.cell == cell.serial and edit.before == cell.text for fix in self.applied for edit in fix.edits)
 
-    def cells_of(self, cases: Iterable[Case]) -> list[Cell]:
-        """Those that these cases point at, or that a click or an undo would change."""
+    def cells_of(self, shown_reports: Iterable[ShownReport]) -> list[Cell]:
+        """Those that these shown_reports point at, or that a click or an undo would change."""
         serials = {edit.cell for fix in self.applied for edit in fix.edits}
-        for case in cases:
-            serials |= {edit.cell for fix in case.report.fixes for edit in fix.edits}
-            serials |= {case.cell.serial} if case.cell else set()
-            serials |= {span.cell for finding in case.report.findings for span in finding.spans}
+        for shown in shown_reports:
+            serials |= {edit.cell for fix in shown.report.fixes for edit in fix.edits}
+            serials |= {shown.cell.serial} if shown.cell else set()
+            serials |= {span.cell for finding in shown.report.findings for span in finding.spans}
         return [cell for cell in self._cells if cell.serial in serials]
 
-    def can_rerun_here(self, case: Case) -> bool:
+    def can_rerun_here(self, shown: ShownReport) -> bool:
         """A cell with top-level `await` needs the event loop, which a magic or a click is holding."""
-        if case.cell is None:
+        if shown.cell is None:
             return False
-        transformed = self._shell.transform_cell(case.cell.text)
-        return not self._shell.should_run_async(case.cell.text, transformed_cell=transformed)
+        transformed = self._shell.transform_cell(shown.cell.text)
+        return not self._shell.should_run_async(shown.cell.text, transformed_cell=transformed)
 
-    def unchanged_cell(self, case: Case) -> Cell:
-        if case.cell is None or case.cell.text != case.text:
-            raise Refused(f"{case.cell.label} has changed since the diagnosis" if case.cell else "no cell failed")
+    def unchanged_cell(self, shown: ShownReport) -> Cell:
+        if shown.cell is None or shown.cell.text != shown.text:
+            raise Refused(f"{shown.cell.label} has changed since the diagnosis" if shown.cell else "no cell failed")
         if page := self._session.lab.page:
-            page.verify([(case.cell, case.text, case.text)])
-        return case.cell
+            page.verify([(shown.cell, shown.text, shown.text)])
+        return shown.cell
 
-    def apply(self, case: Case, fix: Fix, *, run_by_page: bool = False) -> Outcome:
+    def apply(self, shown: ShownReport, fix: Fix, *, run_by_page: bool = False) -> Outcome:
         """Raises `Refused`, having changed nothing, if the fix cannot be made whole."""
         page, rewrites = self._session.lab.page, self._rewrites(fix)
         if not any(each is fix for each in self.applied):
-            if case.cell and self.unchanged_cell(case) not in [cell for cell, _, _ in rewrites]:
-                rewrites.append((case.cell, case.text, case.text))
+            if shown.cell and self.unchanged_cell(shown) not in [cell for cell, _, _ in rewrites]:
+                rewrites.append((shown.cell, shown.text, shown.text))
             if page:
                 page.verify(rewrites)
         try:
@@ -97,7 +97,7 @@ class Fixer:
         outcome = Outcome(f"Fixed: {fix.label}", True, (*details, *_in_the_notebook(fix, "corrected")))
         if rewrites:
             on_refusal = self._retraction(outcome, functools.partial(self._take_back, fix))
-            page.write(rewrites, case.cell if run_by_page else None, on_refusal)
+            page.write(rewrites, shown.cell if run_by_page else None, on_refusal)
         return outcome
 
     def undo(self) -> Outcome:

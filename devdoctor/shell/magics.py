@@ -18,7 +18,7 @@ from devdoctor.shell.session import Session
 if TYPE_CHECKING:
     from devdoctor.findings import Fix
     from devdoctor.report import Report
-    from devdoctor.shell.fixer import Case
+    from devdoctor.shell.fixer import ShownReport
 
 _ONLY_THE_MAGIC = re.compile(r"\s*%?devfix\b.*\s*")
 
@@ -44,7 +44,7 @@ class DevDoctorMagics(Magics):
 
         As a cell magic, which takes no argument, run the cell under the tracer.
         """
-        from devdoctor.shell.fixer import Case
+        from devdoctor.shell.fixer import ShownReport
 
         if cell is not None:
             if line.strip():
@@ -56,15 +56,15 @@ class DevDoctorMagics(Magics):
         def audit() -> Report:
             return self.session.notebook.audit({each: self._evaluate(each) for each in options.expressions} or None)
 
-        case = Case(audit())
-        self.session.remember(case)
+        shown = ShownReport(audit())
+        self.session.remember(shown)
         if options.json:
-            print(json.dumps(case.report.to_dict(), indent=2))
+            print(json.dumps(shown.report.to_dict(), indent=2))
         else:
-            self.session.cards.show(case, audit)
-        problems = [each.code for each in case.report.findings if each.severity != "info"]
-        if options.strict and (problems or case.report.faults):
-            raise CheckFailed(f"%devcheck --strict found: {', '.join([*problems, *case.report.faults])}")
+            self.session.cards.show(shown, audit)
+        problems = [each.code for each in shown.report.findings if each.severity != "info"]
+        if options.strict and (problems or shown.report.faults):
+            raise CheckFailed(f"%devcheck --strict found: {', '.join([*problems, *shown.report.faults])}")
 
     @line_magic
     @no_var_expand
@@ -112,34 +112,34 @@ class DevDoctorMagics(Magics):
     def _fix(self, number: int | None, *, rerun: bool) -> None:
         from devdoctor.render.shared import printable
 
-        session, (case, fix) = self.session, self._chosen(number)
-        repeated = case.report.repeats[0].text if number is None and case.report.repeats else ""
+        session, (shown, fix) = self.session, self._chosen(number)
+        repeated = shown.report.repeats[0].text if number is None and shown.report.repeats else ""
         # The page can run a cell only after this one, which would be too late for any code below the magic.
         is_alone = bool(session.hooks.cell and _ONLY_THE_MAGIC.fullmatch(session.hooks.cell.text))
-        by_page = bool(rerun and case.cell and not repeated and is_alone and session.lab.page)
-        outcome = session.fixer.apply(case, fix, run_by_page=by_page)
+        by_page = bool(rerun and shown.cell and not repeated and is_alone and session.lab.page)
+        outcome = session.fixer.apply(shown, fix, run_by_page=by_page)
         session.cards.announce(outcome)
         if fix.edits and frontends.is_terminal(session.shell):
-            failed = [edit for edit in fix.edits if case.cell and edit.cell == case.cell.serial]
+            failed = [edit for edit in fix.edits if shown.cell and edit.cell == shown.cell.serial]
             frontends.offer_cells(session.shell, [edit.after for edit in failed or fix.edits])
-        if not rerun or case.cell is None:
+        if not rerun or shown.cell is None:
             return
         if by_page:
-            session.cards.await_run(case, fix, outcome)
+            session.cards.await_run(shown, fix, outcome)
         elif repeated:
             print(f"Not re-run: that would repeat `{printable(repeated)}`. Run what you need yourself.")
-        elif not session.fixer.can_rerun_here(case):
-            print(f"Not re-run: {case.cell.label} uses top-level await. Run the corrected cell yourself.")
+        elif not session.fixer.can_rerun_here(shown):
+            print(f"Not re-run: {shown.cell.label} uses top-level await. Run the corrected cell yourself.")
         else:
-            session.fixer.rerun(case.cell)
+            session.fixer.rerun(shown.cell)
 
     def _trace(self) -> None:
-        session, case = self.session, self.session.case
-        if case is None or case.cell is None:
+        session, shown = self.session, self.session.shown
+        if shown is None or shown.cell is None:
             raise UsageError("there is no failed cell to trace")
-        if not session.fixer.can_rerun_here(case):
-            raise UsageError(f"{case.cell.label} uses top-level await; put %%devcheck on its first line and run it")
-        session.fixer.rerun(session.fixer.unchanged_cell(case), traced=True)
+        if not session.fixer.can_rerun_here(shown):
+            raise UsageError(f"{shown.cell.label} uses top-level await; put %%devcheck on its first line and run it")
+        session.fixer.rerun(session.fixer.unchanged_cell(shown), traced=True)
 
     def _add_cells(self) -> None:
         texts = [edit.after for fix in self.session.fixer.applied[-1:] for edit in fix.edits]
@@ -154,15 +154,15 @@ class DevDoctorMagics(Magics):
             reason = f"{type(error).__name__}: {error}".partition("\n")[0]
             raise UsageError(f"cannot evaluate {expression!r}: {reason}") from None
 
-    def _chosen(self, number: int | None) -> tuple[Case, Fix]:
-        case = self.session.case
-        if case is None or not (fixes := case.report.fixes):
+    def _chosen(self, number: int | None) -> tuple[ShownReport, Fix]:
+        shown = self.session.shown
+        if shown is None or not (fixes := shown.report.fixes):
             raise UsageError("there is no fix to apply")
         if number is None and fixes[0].safety == "review":
             raise UsageError("fix 1 is marked review; read its card, then apply it with %devfix 1")
         if number is not None and not 1 <= number <= len(fixes):
             raise UsageError(f"there is no fix {number}; the last report has {len(fixes)}")
-        return case, fixes[(number or 1) - 1]
+        return shown, fixes[(number or 1) - 1]
 
 
 def _parsed(magic: Any, line: str) -> Any:

@@ -21,7 +21,7 @@ from devdoctor.shell.tracing import Tracing
 if TYPE_CHECKING:
     from devdoctor.evidence.program.trace_record import Record
     from devdoctor.shell.cards import Cards
-    from devdoctor.shell.fixer import Case, Fixer
+    from devdoctor.shell.fixer import Fixer, ShownReport
 
 
 class Session:
@@ -33,7 +33,7 @@ class Session:
         self.hooks = Hooks(shell, self.notebook.cells, self._on_done)
         self.idle = IdleQueue(lambda: self.hooks.is_busy)
         self.lab = Lab(shell, self._answer)
-        self.case: Case | None = None
+        self.shown: ShownReport | None = None
         self.options.observe(self._read_options, "ignored")
         self._read_options()
 
@@ -65,15 +65,15 @@ class Session:
 
             if os.environ.get(STRICT):
                 raise
-            self.case = None
+            self.shown = None
             self.notebook.last_report = Report(faults=(f"showing the card: {type(fault).__name__}",))
             print(self.notebook.last_report, file=sys.stderr)
 
-    def remember(self, case: Case | None) -> None:
-        self.case, self.notebook.last_report = case, case.report if case else None
-        if case and case.report.findings:
-            self.lab.watch(self.fixer.cells_of([*self.cards.cases, case]))
-            self.lab.mark(case.report, case.cell)
+    def remember(self, shown: ShownReport | None) -> None:
+        self.shown, self.notebook.last_report = shown, shown.report if shown else None
+        if shown and shown.report.findings:
+            self.lab.watch(self.fixer.cells_of([*self.cards.shown_reports, shown]))
+            self.lab.mark(shown.report, shown.cell)
 
     def _examine(self, cell: Cell | None, error: BaseException | None, record: Record | None) -> None:
         failure = None if error is None else self.notebook.diagnose(error, record)
@@ -81,14 +81,14 @@ class Session:
         if report is None:
             self.remember(None)
             return
-        from devdoctor.shell.fixer import Case
+        from devdoctor.shell.fixer import ShownReport
 
         if failure and cell and self.fixer.is_unsaved(cell):
             note = "This cell ran with its old text: the earlier fix was not saved in the notebook."
             report = dataclasses.replace(report, notes=(*report.notes, note))
-        self.remember(case := Case(report, cell, cell.text) if failure and cell else Case(report))
+        self.remember(shown := ShownReport(report, cell, cell.text) if failure and cell else ShownReport(report))
         if self.options.cards or record:
-            self.cards.show(case)
+            self.cards.show(shown)
 
     def _read_options(self, *_: object) -> None:
         self.notebook.ignored = self.options.ignored

@@ -56,10 +56,10 @@ def _operand(bad: BadIndex, tensor: torch.Tensor, call: Call, failure: Failure) 
 def _name(operand: Operand, failure: Failure) -> str:
     """`labels` for `labels.view(-1)`, but not for `labels - 1`, whose values are others."""
     suspect = Suspect(operand, "dtype", "", "", failure.site)
-    for hop in suspect.trail:
-        if nodes.is_reference(hop.site.node):
+    for step in suspect.trail:
+        if nodes.is_reference(step.site.node):
             return suspect.name
-        if not aliasing.only_passes_on(hop.site) and not isinstance(hop.site.node, ast.Subscript):
+        if not aliasing.only_passes_on(step.site) and not isinstance(step.site.node, ast.Subscript):
             break
     return short_text(operand.site)
 

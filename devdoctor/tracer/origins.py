@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 from devdoctor.evidence.live import libraries, tensors, torch_names
-from devdoctor.evidence.program.trace_record import Call, Seen, Spot
+from devdoctor.evidence.program.trace_record import Call, TracedLine, TracedOperand
 
 PLAIN = frozenset([torch.Tensor, torch.nn.Parameter])  # reading a subclass may run the user's code
 MOST_TENSORS = 8192
@@ -24,7 +24,7 @@ _KEPT_PER_ORIGIN = 8  # of the oldest and of the newest, once there are too many
 _MOST_OPERANDS = 64
 _DISPATCH = frozenset(["torch.overrides", "torch._tensor", "torch._jit_internal", "torch.utils._device"])
 _FLOAT64 = torch.float64
-Origin = tuple[Spot | None, Spot | None]  # of the device, and of the dtype
+Origin = tuple[TracedLine | None, TracedLine | None]  # of the device, and of the dtype
 _NOWHERE: Origin = (None, None)
 
 
@@ -32,7 +32,7 @@ class Origins:
     def __init__(self, namespace: Mapping[str, Any]) -> None:
         self._namespace = namespace
         self._tensors: dict[int, tuple[int, Origin]] = {}
-        self._spots: dict[object, Spot] = {}
+        self._lines: dict[object, TracedLine] = {}
         self._is_users: dict[str, bool] = {}
         self._has_downloads = False
 
@@ -58,13 +58,13 @@ class Origins:
         beside = [self.of(each)[0] for each in sources if each.device == device]
         alike = [self.of(each)[1] for each in sources if each.dtype is dtype]
         if beside:
-            device_spot = next((each for each in beside if each and each.is_download), beside[0])
+            device_line = next((each for each in beside if each and each.is_download), beside[0])
         else:
             is_download = bool(sources) and device.type == "cpu"
             self._has_downloads |= is_download
-            device_spot = self.spot(name, is_download=is_download)
+            device_line = self.traced_line(name, is_download=is_download)
         is_chosen = name in torch_names.CONVERSIONS or kwargs.get("dtype") is not None
-        self._remember(result, (device_spot, alike[0] if alike else self.spot(name, is_chosen=is_chosen)))
+        self._remember(result, (device_line, alike[0] if alike else self.traced_line(name, is_chosen=is_chosen)))
 
     def of(self, tensor: torch.Tensor) -> Origin:
         known = self._tensors.get(id(tensor))
@@ -72,13 +72,13 @@ class Origins:
 
     def describe(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         seen = tuple(
-            Seen(role, part, id(each), tensors.placement(each), *self.of(each))
+            TracedOperand(role, part, id(each), tensors.placement(each), *self.of(each))
             for role, part, each in operands(args, kwargs)
         )
         is_method = getattr(func, "__qualname__", "").startswith(("Tensor", "_TensorBase"))
-        return Call(name_of(func), is_method, self.spot(name_of(func)), seen)
+        return Call(name_of(func), is_method, self.traced_line(name_of(func)), seen)
 
-    def spot(self, name: str, *, is_chosen: bool = False, is_download: bool = False) -> Spot | None:
+    def traced_line(self, name: str, *, is_chosen: bool = False, is_download: bool = False) -> TracedLine | None:
         """The innermost frame of the user's, during a call to the torch function of that name."""
         frame: types.FrameType | None = sys._getframe(1)
         inside = ""
@@ -92,10 +92,10 @@ class Origins:
         if frame is None:
             return None
         key = (id(frame.f_code), frame.f_lasti, inside, is_chosen, is_download)
-        if key not in self._spots:
+        if key not in self._lines:
             is_in_cell = frame.f_globals is self._namespace
-            self._spots[key] = Spot(frame.f_code, frame.f_lasti, is_in_cell, *key[2:], _is_under_loader(frame))
-        return self._spots[key]
+            self._lines[key] = TracedLine(frame.f_code, frame.f_lasti, is_in_cell, *key[2:], _is_under_loader(frame))
+        return self._lines[key]
 
     def _is_users_file(self, filename: str) -> bool:
         if filename not in self._is_users:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from devdoctor.evidence.live import tensors, torch_names
-from devdoctor.evidence.program.trace_record import Kind, Record, Spot, Tally
+from devdoctor.evidence.program.trace_record import Kind, Record, Tally, TracedLine
 from devdoctor.tracer.origins import PLAIN, Origins, name_of, operands
 
 _NARROW = (torch.float32, torch.float16, torch.bfloat16)
@@ -28,7 +28,7 @@ class Waste:
             position = int(name == "new_tensor")
             self._note_copy(result, args[position] if position < len(args) else kwargs.get("data"), name, call)
         elif result.dtype is torch.float64 and self._is_accidental(name, args, kwargs):
-            self._count("promotion", self._origins.spot(name), result, call)
+            self._count("promotion", self._origins.traced_line(name), result, call)
 
     def _is_accidental(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         """Whether a narrower tensor was widened by one that nobody asked to have in float64."""
@@ -37,7 +37,7 @@ class Waste:
             return False
         if not any(each.dtype in _NARROW and each.dim() for each in given):
             return False
-        here = self._origins.spot(name)
+        here = self._origins.traced_line(name)
         for source in filter(None, (self._origins.of(each)[1] for each in given if each.dtype is torch.float64)):
             is_same_call = here is not None and source.code is here.code and source.offset == here.offset
             if is_same_call if source.inside else source.is_chosen:  # a library's own business, or the user's wish
@@ -49,24 +49,24 @@ class Waste:
         is_upload = came_from == "cpu" and tensors.is_accelerator(str(result.device))
         if not is_upload and not (result.is_cpu and tensors.is_accelerator(came_from)):
             return
-        spot = self._origins.spot(name)
-        if spot is None or spot.inside:  # what a library copies is not the user's to change
+        line = self._origins.traced_line(name)
+        if line is None or line.inside:  # what a library copies is not the user's to change
             return
         origin = self._origins.of(source)[0] if type(source) in PLAIN else None
         if not is_upload:
-            self._count("download", spot, result, call)
+            self._count("download", line, result, call)
         elif origin and origin.is_download:
-            self._count("round-trip", spot, result, call)
+            self._count("round-trip", line, result, call)
         else:
-            self._count("upload", spot, result, call)
-            _note_contents(self._tallies["upload", spot], source, result)
+            self._count("upload", line, result, call)
+            _note_contents(self._tallies["upload", line], source, result)
 
-    def _count(self, kind: Kind, spot: Spot | None, result: torch.Tensor, call: tuple[Any, Any, Any]) -> None:
-        if spot is None:
+    def _count(self, kind: Kind, line: TracedLine | None, result: torch.Tensor, call: tuple[Any, Any, Any]) -> None:
+        if line is None:
             return
-        if (kind, spot) not in self._tallies:
-            self._tallies[kind, spot] = Tally(self._origins.describe(*call), size=tensors.size_in_bytes(result))
-        self._tallies[kind, spot].count += 1
+        if (kind, line) not in self._tallies:
+            self._tallies[kind, line] = Tally(self._origins.describe(*call), size=tensors.size_in_bytes(result))
+        self._tallies[kind, line].count += 1
 
 
 def _note_contents(tally: Tally, source: Any, result: torch.Tensor) -> None:

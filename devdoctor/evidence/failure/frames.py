@@ -182,7 +182,7 @@ def _witness(call: Site, deeper: list[LibraryFrame]) -> None:
         return
     code, variables = deeper[0].entry.tb_frame.f_code, deeper[0].variables
     if code.co_name == "_wrapped_call_impl" and modules.is_module(variables.get("self")):
-        if (callee := value_of(call.at(node.func))).is_live and callee.kind != "holder":
+        if (callee := value_of(call.at(node.func))).is_live and callee.kind != "module_like":
             return  # as in `list(map(model, batches))`, compiled code called the module, with other arguments
         call.scope.witnesses[node.func] = variables["self"]
         positional, named = list(variables.get("args", ())), dict(variables.get("kwargs", {}))

@@ -15,26 +15,26 @@ from devdoctor.evidence.infer.operations import Operand, operation_at, short_tex
 from devdoctor.evidence.live import tensors, torch_names
 from devdoctor.evidence.live.values import Aspect, Value
 from devdoctor.evidence.program.scopes import Program, Site
-from devdoctor.evidence.program.trace_record import Call, Kind, Seen, Spot, Tally
+from devdoctor.evidence.program.trace_record import Call, Kind, Tally, TracedLine, TracedOperand
 from devdoctor.evidence.source import nodes
 from devdoctor.evidence.source.parsing import parse
 
 
 @dataclass(frozen=True)
-class Made:
+class TracedOrigin:
     """Where the tracer saw an operand get its device or dtype."""
 
     site: Site
-    seen: Seen
-    inside: str  # this and the next are as for a `Spot`
+    seen: TracedOperand
+    inside: str  # this and the next are as for a `TracedLine`
     feeds_loader: bool
 
 
-def site_of(spot: Spot | None, program: Program) -> Site | None:
-    if spot is None:
+def site_of(line: TracedLine | None, program: Program) -> Site | None:
+    if line is None:
         return None
-    for source, text in program.origins_of(spot.code, program.namespace if spot.is_in_cell else {}):
-        node = nodes.at_instruction(spot.code, spot.offset, [parse(text).tree])
+    for source, text in program.origins_of(line.code, program.namespace if line.is_in_cell else {}):
+        node = nodes.at_instruction(line.code, line.offset, [parse(text).tree])
         if node is not None and (twin := source.counterpart(node)) is not None:
             owner = nodes.scope_node(twin)
             cell = next((each for each in program.cells if each.node is owner), None)
@@ -45,16 +45,16 @@ def site_of(spot: Spot | None, program: Program) -> Site | None:
 def by_line(program: Program, kind: Kind, counts: Callable[[Tally], bool] = bool) -> Iterator[tuple[Site, Tally]]:
     """The first expression of each line at which that happened, with the count of the most frequent."""
     lines: dict[object, tuple[Site, Tally]] = {}
-    for spot, tally in program.record.of_kind(kind) if program.record else ():
-        if counts(tally) and (site := site_of(spot, program)):
+    for line, tally in program.record.of_kind(kind) if program.record else ():
+        if counts(tally) and (site := site_of(line, program)):
             known = lines.setdefault(key := (site.scope.source, site.line), (site, tally))
             lines[key] = max(known, (site, tally), key=lambda each: each[1].count)
     return iter(lines.values())
 
 
-def written(call: Call, site: Site) -> list[tuple[Site, Seen]]:
+def written(call: Call, site: Site) -> list[tuple[Site, TracedOperand]]:
     """The expressions that gave a call its tensors, if the user's line made that call itself."""
-    if call.spot is None or call.spot.inside:
+    if call.line is None or call.line.inside:
         return []
     roles: dict[int | str, ast.expr | None] = {}
     match node := site.node:
@@ -89,7 +89,7 @@ def confirm(failure: Failure, call: Call) -> None:
             site.scope.memo.pop(site.node, None)
 
 
-def made(suspect: Suspect, call: Call) -> Made | None:
+def made(suspect: Suspect, call: Call) -> TracedOrigin | None:
     """None where the source has told already, and where several operands could be the suspect."""
     if not suspect.value.is_tensor or _is_deciding(suspect.origin, suspect.aspect):
         return None
@@ -103,7 +103,7 @@ def made(suspect: Suspect, call: Call) -> Made | None:
     return _made(candidates[0], suspect.aspect, suspect.program) if is_clear else None
 
 
-def hidden_suspect(failure: Failure, call: Call) -> tuple[Suspect, Made] | None:
+def hidden_suspect(failure: Failure, call: Call) -> tuple[Suspect, TracedOrigin] | None:
     """An operand that no expression at the failure names: it came through a closure, a hook or a library."""
     placed = [each for each in call.operands if each.placement.shape != ()]
     aspect: Aspect = "device" if "device" in failure.symptoms else "dtype"
@@ -140,17 +140,17 @@ def is_lost(suspect: Suspect) -> bool:
     return not (is_unseen or is_legacy or operation_at(origin).name or trail.decides(origin, suspect.aspect))
 
 
-def as_operand(site: Site, seen: Seen) -> Operand:
+def as_operand(site: Site, seen: TracedOperand) -> Operand:
     """With the live tensor, if the expression still has the one that was seen."""
     value = value_of(site)
     is_same = value.is_live and id(value.live) == seen.identity and value.placement == seen.placement
     return Operand(site, value if is_same else Value("tensor", seen.placement), seen.role)
 
 
-def _made(seen: Seen, aspect: Aspect, program: Program) -> Made | None:
-    spot = seen.origin(aspect)
-    site = site_of(spot, program)
-    return Made(site, seen, spot.inside, spot.feeds_loader) if spot and site else None
+def _made(seen: TracedOperand, aspect: Aspect, program: Program) -> TracedOrigin | None:
+    line = seen.origin(aspect)
+    site = site_of(line, program)
+    return TracedOrigin(site, seen, line.inside, line.feeds_loader) if line and site else None
 
 
 def _is_deciding(site: Site, aspect: Aspect) -> bool:

@@ -35,11 +35,11 @@ def strays_ahead(known: list[Suspect], want: str, program: Program) -> list[Susp
     for _ in range(_MAX_DEPTH):
         for each in fresh:
             expressions.assume_moved(each.site, each.value, want)
-            from_start |= each.value.kind == "holder"  # what ran well may not, once a module has moved
+            from_start |= each.value.kind == "module_like"  # what ran well may not, once a module has moved
         meeting = (each for each in operations_ahead(program, from_start=from_start) if _meets(each, want))
         ahead = [stray for each in meeting for stray in wrong_device.among(each, want, [], list(each.operands))]
         found += ahead
-        if not (fresh := [each for each in ahead if each.value.kind == "holder"]):
+        if not (fresh := [each for each in ahead if each.value.kind == "module_like"]):
             break
     return found
 
@@ -55,7 +55,7 @@ def mismatches_ahead(first: Suspect) -> list[Suspect]:
     found = []
     for operation in operations_ahead(first.program) if first.want in tensors.FLOATS else ():
         is_strict = operation.name in torch_names.MATCH_DTYPES | torch_names.FLOAT_TARGET_LOSSES
-        is_layer = any(each.placement.dtype == first.want for each in operation.holders)
+        is_layer = any(each.placement.dtype == first.want for each in operation.module_likes)
         partners = [each for each in operation.operands if each.placement.dtype == first.want]
         if partners and (is_strict or (is_layer and first.have in tensors.FLOATS)):
             wrong = [each for each in operation.tensors if each.placement.dtype == first.have]

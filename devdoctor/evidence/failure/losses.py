@@ -66,9 +66,9 @@ def wholeness(suspect: Suspect) -> tuple[bool | None, bool]:
     last = suspect.trail[-1]
     is_batch = last.via is not None and last.via.kind == "loop"
     column = bound_value(last.via).whole if last.via and is_batch else None
-    unchanged = list(itertools.takewhile(lambda hop: aliasing.only_passes_on(hop.site), suspect.trail))
+    unchanged = list(itertools.takewhile(lambda step: aliasing.only_passes_on(step.site), suspect.trail))
     column = column if len(unchanged) == len(suspect.trail) else None
-    copies = [value_of(hop.site).live for hop in unchanged if not hop.keys]
+    copies = [value_of(step.site).live for step in unchanged if not step.keys]
     readable = [each for each in (suspect.value.live, column) if tensors.is_readable(each)]
     readable = readable or [each for each in copies if tensors.is_readable(each)][:1]
     if not readable:

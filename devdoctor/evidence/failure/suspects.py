@@ -7,7 +7,7 @@ import functools
 from dataclasses import dataclass
 
 from devdoctor.evidence.flow import trail
-from devdoctor.evidence.flow.trail import Hop
+from devdoctor.evidence.flow.trail import TrailStep
 from devdoctor.evidence.infer.operations import Operand, short_text
 from devdoctor.evidence.live import torch_names, values
 from devdoctor.evidence.live.values import Aspect, Value
@@ -49,7 +49,7 @@ class Suspect:
         return Placement(device=self.want) if self.aspect == "device" else Placement(dtype=self.want)
 
     @functools.cached_property
-    def trail(self) -> list[Hop]:
+    def trail(self) -> list[TrailStep]:
         return trail.trace(self.site, self.aspect, self.operand.keys)
 
     @property
@@ -60,23 +60,23 @@ class Suspect:
     def name(self) -> str:
         """What the user calls it: the caller's name for a parameter, and the variable's for an expression."""
         name = None
-        for before, hop in zip([None, *self.trail], self.trail, strict=False):
-            is_passed = hop.via is not None and hop.via.kind == "parameter"
+        for before, step in zip([None, *self.trail], self.trail, strict=False):
+            is_passed = step.via is not None and step.via.kind == "parameter"
             is_settled = (
                 name is not None and before is not None and not before.keys and nodes.is_reference(before.site.node)
             )
             if (
-                hop.is_target
-                or (is_settled and hop.via and not is_passed)
-                or (name and hop.returned_to and not self.operand.keys)
+                step.is_target
+                or (is_settled and step.via and not is_passed)
+                or (name and step.returned_to and not self.operand.keys)
             ):
                 break
-            node = hop.site.node
+            node = step.site.node
             while nodes.called_name(node) in torch_names.CONVERSIONS and (receiver := nodes.receiver(node)):
                 node = receiver
-            if nodes.is_reference(node) and not (name and hop.keys):
-                name = Operand(hop.site.at(node), self.value, 0, hop.keys).name
-        nameable = (short_text(hop.site) for hop in self.trail if _is_nameable(hop.site.node))
+            if nodes.is_reference(node) and not (name and step.keys):
+                name = Operand(step.site.at(node), self.value, 0, step.keys).name
+        nameable = (short_text(step.site) for step in self.trail if _is_nameable(step.site.node))
         return name or next(nameable, f"({self.operand.name})")
 
     def about(self, operand: Operand) -> Suspect:

@@ -11,7 +11,7 @@ from devdoctor.evidence.flow import module_moves, trail
 from devdoctor.evidence.infer.expressions import placement_of, value_of
 from devdoctor.evidence.infer.operations import Operand, Operation, operation_at
 from devdoctor.evidence.live import libraries, modules, safe_read, tensors, torch_names, values
-from devdoctor.evidence.live.walk import MAX_DEPTH, SAMPLE, Found
+from devdoctor.evidence.live.walk import MAX_DEPTH, SAMPLE, Reference
 from devdoctor.evidence.source import nodes
 
 
@@ -61,14 +61,14 @@ def _partner(operands: list[Operand], want: str) -> str:
     right = right or [each for each in operands if each.placement.device == want]
     if not right:
         return "the rest"
-    first = min(right, key=lambda each: each.value.kind != "holder")
-    return first.name if first.value.kind == "holder" else Suspect(first, "device", want, "", first.site).name
+    first = min(right, key=lambda each: each.value.kind != "module_like")
+    return first.name if first.value.kind == "module_like" else Suspect(first, "device", want, "", first.site).name
 
 
 def _widened(suspect: Suspect) -> list[Suspect]:
     """From a weight or an output to the module or distribution that should have been moved."""
     live, program = suspect.value.live, suspect.program
-    holder = live if suspect.value.kind == "holder" else _holder_of(suspect)
+    holder = live if suspect.value.kind == "module_like" else _holder_of(suspect)
     if holder is None:
         return [suspect]
     if modules.is_module(holder):
@@ -86,7 +86,7 @@ def _widened(suspect: Suspect) -> list[Suspect]:
     return [suspect.about(each) for each in subjects if each] or [suspect]
 
 
-def is_left_behind(found: Found, want: str) -> bool:
+def is_left_behind(found: Reference, want: str) -> bool:
     """A distribution on a module, which would stay where it is when the module moves."""
     if not modules.is_distribution(found.obj) or not found.parent or modules.is_distribution(found.parent.obj):
         return False
@@ -123,18 +123,18 @@ def _holder_of(suspect: Suspect) -> object:
     """The module or distribution that a stray tensor belongs to or came out of, if that is a stray too."""
     program = suspect.program
     candidates: list[object] = []
-    for hop in suspect.trail:
-        if tensors.is_tensor(live := value_of(hop.site).live if hop is not suspect.trail[0] else suspect.value.live):
+    for step in suspect.trail:
+        if tensors.is_tensor(live := value_of(step.site).live if step is not suspect.trail[0] else suspect.value.live):
             for link in program.inventory.links(live):
                 if link.parent and (link.is_registered or modules.is_distribution(link.parent.obj)):
                     candidates.append(link.parent.obj)
-        owner = trail.owner_of(hop)
+        owner = trail.owner_of(step)
         if owner is not None and any(each is live for each in values.weights(owner)):
             candidates.append(owner)
     origin = suspect.origin
     is_rerun = origin.outermost.scope in program.running
     if suspect.have == "cpu" and is_rerun and isinstance(origin.node, ast.Call) and not trail.decides(origin, "device"):
-        producers = [each for each in operation_at(suspect.origin).holders if not _is_scalar(each)]
+        producers = [each for each in operation_at(suspect.origin).module_likes if not _is_scalar(each)]
         candidates += [libraries.unwrap(each.value.live) for each in producers if each.value.is_live]
     for each in candidates:
         is_stray = placement_of(values.of(each), program).device not in (None, suspect.want)

@@ -17,7 +17,7 @@ _MOST_LAYERS = 64
 def dtype_suspects(failure: Failure) -> list[Suspect]:
     operation, inner = failure.operation, failure.innermost
     layer = next((each for each in reversed(failure.selves()) if modules.is_module(each)), None)
-    weighted = [Operand(failure.site, values.of(layer), "self")] if layer is not None else operation.holders
+    weighted = [Operand(failure.site, values.of(layer), "self")] if layer is not None else operation.module_likes
     leader = next((each for each in weighted if each.placement.dtype), None) or _leader(inner) or _leader(operation)
     if leader is None or (want := leader.placement.dtype) is None:
         return []
@@ -31,7 +31,7 @@ def dtype_suspects(failure: Failure) -> list[Suspect]:
     unsure = [each for each in data if each.placement.dtype is None]
     promoted = [each for each in data if each.placement.dtype == "float64" != want]  # and so was what the library made
     wrong = wrong or promoted or (unsure if len(unsure) == 1 else [])
-    partners = (each for each in (*operation.holders, *operation.tensors) if each.placement.dtype == want)
+    partners = (each for each in (*operation.module_likes, *operation.tensors) if each.placement.dtype == want)
     partner = next(partners, None) or suspects.named(layer, failure.program) or leader
     return [Suspect(each, "dtype", want, partner.name, failure.site) for each in wrong]
 
@@ -69,11 +69,11 @@ def _leader(operation: Operation) -> Operand | None:
 
 
 def _precedence(operand: Operand) -> tuple[bool, ...]:
-    scope, hops = operand.site.scope, trail.trace(operand.site, "dtype")
-    held = filter(tensors.is_tensor, (value_of(hop.site).live for hop in hops))
+    scope, steps = operand.site.scope, trail.trace(operand.site, "dtype")
+    held = filter(tensors.is_tensor, (value_of(step.site).live for step in steps))
     is_weight = any(tensors.read(each, "requires_grad") and tensors.read(each, "is_leaf") for each in held)
     own = placement_of(values.of(scope.instance), scope.program).dtype if modules.is_module(scope.instance) else None
-    origin = hops[-1].site
+    origin = steps[-1].site
     is_chosen = trail.decides(origin, "dtype") or nodes.keyword(origin.node, "dtype") is not None
     return is_weight, operand.placement.dtype == own, is_chosen, operand.placement.dtype == tensors.default_dtype()
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from devdoctor.evidence.flow.trail import Hop
+from devdoctor.evidence.flow.trail import TrailStep
 from devdoctor.evidence.infer.expressions import value_of
 from devdoctor.evidence.infer.operations import operation_at
 from devdoctor.evidence.live import torch_names
@@ -29,9 +29,9 @@ def is_write(use: Site) -> bool:
     return isinstance(above, ast.AugAssign) and above.target is node
 
 
-def is_written(trail: list[Hop]) -> bool:
+def is_written(trail: list[TrailStep]) -> bool:
     """Whether any variable on the trail, or the array whose memory it shares, is written in place."""
-    variables: list[Binding | None] = [hop.via for hop in trail]
+    variables: list[Binding | None] = [step.via for step in trail]
     origin = trail[-1].site
     array = nodes.argument(origin.node, 0, "data") if nodes.called_name(origin.node) in _SHARE_AN_ARRAY else None
     if array and (root := nodes.root_name(array)):

@@ -113,7 +113,7 @@ class Tolerance:
         operation = operation_at(site)
         others = [each for each in operation.operands if not nodes.contains(each.site.node, use.node)]
         others = [each for each in others if not nodes.contains(use.node, each.site.node)]
-        is_arithmetic = not aliasing.only_passes_on(site) and not operation.holders
+        is_arithmetic = not aliasing.only_passes_on(site) and not operation.module_likes
         if self.aspect == "dtype" and is_arithmetic and operation.name not in _CARRY_NO_ROUNDING:
             return False  # its result would change
         if self.aspect == "dtype" and self.want in tensors.FLOATS and _may_take_integers(operation, use):
@@ -133,7 +133,9 @@ class Tolerance:
 
 
 def _may_take_integers(operation: Operation, use: Site) -> bool:
-    is_lookup = operation.name in torch_names.TAKE_INDICES | torch_names.CLASS_TARGET_LOSSES or bool(operation.holders)
+    is_lookup = operation.name in torch_names.TAKE_INDICES | torch_names.CLASS_TARGET_LOSSES or bool(
+        operation.module_likes
+    )
     return (
         is_lookup
         and operation.name not in torch_names.FLOAT_TARGET_LOSSES | {"Linear"}

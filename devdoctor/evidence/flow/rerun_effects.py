@@ -102,7 +102,7 @@ def _is_first_round(loop: Site, now: ast.AST) -> bool:
 
 def _effect(site: Site, cell: Scope) -> str | None:
     node, name, receiver = site.node, nodes.called_name(site.node) or "", nodes.receiver(site.node)
-    if receiver and (name in _TRAINS or (name == "train" and value_of(site.at(receiver)).kind != "holder")):
+    if receiver and (name in _TRAINS or (name == "train" and value_of(site.at(receiver)).kind != "module_like")):
         if user_calls.enter(site):
             return None
         return "would train further" if _outlives(site.at(receiver), cell) else "its training would be discarded"

@@ -18,18 +18,18 @@ from devdoctor.evidence.program.scopes import Scope, Site
 from devdoctor.evidence.source import nodes
 from devdoctor.findings import Placement
 
-MAX_HOPS = 60
+MAX_STEPS = 60
 _UNSET = Placement("unset", "unset")
 _SAME_HOLDER = frozenset({"train", "eval", "requires_grad_", "apply", "to_event", "expand", "manual_seed"})
 
 
 @dataclass(frozen=True, eq=False)
-class Hop:
+class TrailStep:
     """An expression that the operand passed through."""
 
     site: Site
     keys: tuple[object, ...] = ()  # the way to the operand, where the expression is a container
-    via: Binding | None = None  # the variable that carried it from here to the hop before
+    via: Binding | None = None  # the variable that carried it from here to the step before
     returned_to: Site | None = None  # or the call that did
 
     @property
@@ -38,21 +38,21 @@ class Hop:
         return self.via is not None and self.via.target == self.site
 
 
-def trace(site: Site, aspect: Aspect, keys: tuple[object, ...] = ()) -> list[Hop]:
+def trace(site: Site, aspect: Aspect, keys: tuple[object, ...] = ()) -> list[TrailStep]:
     """From the operand itself to its origin."""
-    hops = [Hop(site, keys)]
+    steps = [TrailStep(site, keys)]
     actual = getattr(functools.reduce(Value.part, keys, value_of(site)).placement, aspect)
-    while len(hops) < MAX_HOPS and not hops[-1].is_target and (hop := _back(hops[-1], aspect)):
-        hops.append(hop)
-        implied = value_of(hop.site)
+    while len(steps) < MAX_STEPS and not steps[-1].is_target and (step := _back(steps[-1], aspect)):
+        steps.append(step)
+        implied = value_of(step.site)
         if (
             actual
             and implied.is_tensor
-            and not hop.is_target
+            and not step.is_target
             and getattr(implied.placement, aspect) not in (None, actual)
         ):
             break  # this expression does more than can be read from it
-    return hops
+    return steps
 
 
 def decides(call: Site, aspect: Aspect) -> bool:
@@ -117,35 +117,35 @@ def _methods(owner: object, owner_site: Site) -> list[Scope]:
     return list(filter(None, scopes))
 
 
-def _back(hop: Hop, aspect: Aspect) -> Hop | None:
-    site, keys = hop.site, hop.keys
+def _back(step: TrailStep, aspect: Aspect) -> TrailStep | None:
+    site, keys = step.site, step.keys
     match node := site.node:
         case ast.Name():
             return _through(_effective_binding(site, node.id, aspect), keys)
         case ast.Attribute():
             base = value_of(site.at(node.value))
             if base.is_tensor or (base is UNKNOWN and node.attr in torch_names.SAME_TENSOR):
-                return Hop(site.at(node.value))
+                return TrailStep(site.at(node.value))
             if binding := attribute_binding(site):
                 return _through(binding, keys)
-            return Hop(site.at(node.value), (node.attr, *keys)) if base.kind in ("container", "unknown") else None
+            return TrailStep(site.at(node.value), (node.attr, *keys)) if base.kind in ("container", "unknown") else None
         case ast.Subscript():
             base, index = value_of(site.at(node.value)), value_of(site.at(node.slice)).live
             if base.is_tensor or isinstance(node.slice, ast.Slice | ast.Tuple):
-                return Hop(site.at(node.value), keys)
+                return TrailStep(site.at(node.value), keys)
             key = index if type(index) is str or type(index) is int else ANY
-            return Hop(site.at(node.value), (key, *keys)) if base.kind in ("container", "unknown") else None
+            return TrailStep(site.at(node.value), (key, *keys)) if base.kind in ("container", "unknown") else None
         case ast.Tuple() | ast.List() if keys and type(keys[0]) is int and keys[0] < len(node.elts):
-            return Hop(site.at(node.elts[keys[0]]), keys[1:])
+            return TrailStep(site.at(node.elts[keys[0]]), keys[1:])
         case ast.Dict() if keys:
             pairs = zip(node.keys, node.values, strict=True)
             entry = next((value for key, value in pairs if getattr(key, "value", None) == keys[0]), None)
-            return Hop(site.at(entry), keys[1:]) if entry else None
+            return TrailStep(site.at(entry), keys[1:]) if entry else None
         # Unpacked, its items go their own ways, and a change to the one expression would change them all.
-        case ast.ListComp() | ast.GeneratorExp() if keys and not (hop.via and hop.via.indices):
-            return Hop(site.at(node.elt), keys[1:])
+        case ast.ListComp() | ast.GeneratorExp() if keys and not (step.via and step.via.indices):
+            return TrailStep(site.at(node.elt), keys[1:])
         case ast.Call():
-            return _into_call(hop, aspect)
+            return _into_call(step, aspect)
         case ast.BinOp() | ast.UnaryOp() | ast.Compare():
             return _only_tensor(site, aspect)
     return None
@@ -165,25 +165,25 @@ def _effective_binding(site: Site, name: str, aspect: Aspect) -> Binding | None:
     return None
 
 
-def _through(binding: Binding | None, keys: tuple[object, ...]) -> Hop | None:
+def _through(binding: Binding | None, keys: tuple[object, ...]) -> TrailStep | None:
     if binding is None or binding.kind == "other":
         return None
     if binding.kind == "loop" or binding.value is None:
-        return Hop(binding.target, keys, binding)
-    return Hop(binding.value, (*binding.indices, *keys), binding)
+        return TrailStep(binding.target, keys, binding)
+    return TrailStep(binding.value, (*binding.indices, *keys), binding)
 
 
-def _into_call(hop: Hop, aspect: Aspect) -> Hop | None:
-    site = hop.site
+def _into_call(step: TrailStep, aspect: Aspect) -> TrailStep | None:
+    site = step.site
     name, receiver = nodes.called_name(site.node), nodes.receiver(site.node)
     if (scope := user_calls.enter(site)) and scope.name not in ("__init__", "forward") and not _is_modules_own(scope):
         results = nodes.returned(scope.node)
-        return Hop(Site(scope, results[0]), hop.keys, returned_to=site) if len(results) == 1 else None
+        return TrailStep(Site(scope, results[0]), step.keys, returned_to=site) if len(results) == 1 else None
     if receiver and (name in torch_names.CONVERSIONS or name in _SAME_HOLDER):
-        return None if decides(site, aspect) else Hop(site.at(receiver), hop.keys)
-    if hop.keys and isinstance(site.node, ast.Call):
-        field = record_arguments(site, value_of(site.at(site.node.func)).live).get(hop.keys[0])
-        return Hop(field, hop.keys[1:]) if field else None
+        return None if decides(site, aspect) else TrailStep(site.at(receiver), step.keys)
+    if step.keys and isinstance(site.node, ast.Call):
+        field = record_arguments(site, value_of(site.at(site.node.func)).live).get(step.keys[0])
+        return TrailStep(field, step.keys[1:]) if field else None
     return _only_tensor(site, aspect)
 
 
@@ -191,10 +191,10 @@ def _is_modules_own(method: Scope) -> bool:
     return modules.is_module(method.instance) and method.name in torch_names.CONVERSIONS | _SAME_HOLDER
 
 
-def _only_tensor(site: Site, aspect: Aspect) -> Hop | None:
+def _only_tensor(site: Site, aspect: Aspect) -> TrailStep | None:
     """An operation on a single tensor passes its placement on."""
     operation, program = operation_at(site), site.scope.program
-    if not operation.name or operation.holders or operation.name in torch_names.FACTORIES:
+    if not operation.name or operation.module_likes or operation.name in torch_names.FACTORIES:
         return None
     if value_of(site).kind not in ("tensor", "unknown"):
         return None
@@ -202,17 +202,17 @@ def _only_tensor(site: Site, aspect: Aspect) -> Hop | None:
         return None
     sources = [each.site for each in operation.tensors if not each.keys and not each.value.mixes_freely]
     if operation.name in torch_names.LIKE_ANOTHER and (receiver := nodes.receiver(site.node)):
-        return Hop(site.at(receiver))
+        return TrailStep(site.at(receiver))
     if not operation.tensors and (receiver := nodes.receiver(site.node)):
         sources = [each for each in operation.unknown if each.node is receiver]
     if len(sources) != 1 or len(operation.tensors) > 1:
         return None
     before, after = (getattr(placement_of(value_of(each), program), aspect) for each in (sources[0], site))
-    return Hop(sources[0]) if before == after else None
+    return TrailStep(sources[0]) if before == after else None
 
 
-def owner_of(hop: Hop) -> object:
-    """For a hop that reads `owner.name` from a module: that module."""
-    node = hop.site.node
-    owner = libraries.unwrap(value_of(hop.site.at(node.value)).live) if isinstance(node, ast.Attribute) else None
+def owner_of(step: TrailStep) -> object:
+    """For a step that reads `owner.name` from a module: that module."""
+    node = step.site.node
+    owner = libraries.unwrap(value_of(step.site.at(node.value)).live) if isinstance(node, ast.Attribute) else None
     return owner if modules.is_module(owner) else None

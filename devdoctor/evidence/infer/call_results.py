@@ -34,22 +34,22 @@ def result_of(site: Site, call: ast.Call) -> Value:
         return _array_method(site, name, receiver)
     if legacy := torch_names.legacy_type(callee.live):
         return values.tensor(tensors.device_name("cuda" if legacy[0] else "cpu"), tensors.dtype_name(legacy[1]))
-    if receiver.kind == "holder" and (name in torch_names.CONVERSIONS or name in _KEEP_MODULE):
-        return receiver if receiver.is_live else Value("holder", converted(site, receiver.placement))
+    if receiver.kind == "module_like" and (name in torch_names.CONVERSIONS or name in _KEEP_MODULE):
+        return receiver if receiver.is_live else Value("module_like", converted(site, receiver.placement))
     if receiver.kind == "container" and name in ("items", "values"):
         typical = receiver.part(ANY)
         return values.container({ANY: typical if name == "values" else values.container({0: UNKNOWN, 1: typical})})
-    if receiver.kind == "holder" and name in ("parameters", "buffers"):
+    if receiver.kind == "module_like" and name in ("parameters", "buffers"):
         placement = placement_of(receiver, site.scope.program)
         return values.container({ANY: values.tensor(placement.device, placement.dtype)})
     if safe_read.is_a(callee.live, type) and (made := _constructed(site, callee.live)):
         return made
-    if function := torch_names.name_of(callee.live) if receiver.kind != "holder" else None:
+    if function := torch_names.name_of(callee.live) if receiver.kind != "module_like" else None:
         return _torch_function(site, function)
     if result := _user_result(site):
         return result
-    if callee.kind == "holder" or receiver.kind == "holder":
-        return _output(site, callee if callee.kind == "holder" else receiver)
+    if callee.kind == "module_like" or receiver.kind == "module_like":
+        return _output(site, callee if callee.kind == "module_like" else receiver)
     return _python_function(site, name, call)
 
 
@@ -201,13 +201,13 @@ def _placed(operands: list[Value]) -> list[Value]:
 
 def _constructed(site: Site, cls: type) -> Value | None:
     if type.__subclasscheck__(torch.distributions.Distribution, cls) or type.__subclasscheck__(torch.nn.Module, cls):
-        given = [each for each in argument_values(site) if each.kind in ("tensor", "holder")]
+        given = [each for each in argument_values(site) if each.kind in ("tensor", "module_like")]
         placements = [placement_of(each, site.scope.program) for each in given]
         joined = promotion.combine([Value("tensor", each) for each in placements])
         is_scalar = not given and not type.__subclasscheck__(torch.nn.Module, cls)
         device = joined.device if given else _option(site, "device", ambient_device(site))
         known = given or libraries.package_of(cls) in ("torch", "torchmetrics", "pyro")
-        return Value("holder", Placement(device if known else None, joined.dtype, () if is_scalar else None))
+        return Value("module_like", Placement(device if known else None, joined.dtype, () if is_scalar else None))
     if given_fields := record_arguments(site, cls):
         return values.container({key: value_of(each) for key, each in given_fields.items()})
     return None if torch_names.name_of(cls) in (None, "Parameter", "Tensor", "Variable", "device") else Value("other")

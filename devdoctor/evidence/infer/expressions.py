@@ -41,7 +41,7 @@ def value_of(site: Site) -> Value:
 
 def placement_of(value: Value, program: Program) -> Placement:
     """As `value.placement`, but a live module or distribution has the usual placement of its weights."""
-    if value.kind != "holder" or not value.is_live:
+    if value.kind != "module_like" or not value.is_live:
         return value.placement
     if (key := ("placement", id(value.live))) not in program.memo:
         program.memo[key] = values.usual_placement(values.weights(value.live))
@@ -55,7 +55,7 @@ def assume_moved(site: Site, value: Value, device: str) -> None:
     program = site.scope.program
     assumed = program.assumed
     assumed[site] = device
-    if value.kind == "holder" and value.is_live:
+    if value.kind == "module_like" and value.is_live:
         assumed.update(dict.fromkeys(map(id, values.weights(value.live)), device))
         assumed.update(dict.fromkeys(map(id, modules.submodules(value.live)), device))
     for scope in program.scopes:
@@ -153,13 +153,13 @@ def _has_moved(binding: Binding, inferred: Value) -> bool:
     arguments = getattr(binding.value.node, "args", ()) if binding.value else ()
     if inferred is not UNKNOWN:
         return inferred.device not in (None, "cpu")
-    return any(value_of(binding.target.at(each)).kind == "holder" for each in arguments)
+    return any(value_of(binding.target.at(each)).kind == "module_like" for each in arguments)
 
 
 def _live_variable(binding: Binding, name: str) -> Any:
     home = binding.target.scope
-    if isinstance(binding.holder, ast.comprehension):
-        running = home.now is not None and nodes.contains(nodes.parent(binding.holder) or home.node, home.now)
+    if isinstance(binding.statement, ast.comprehension):
+        running = home.now is not None and nodes.contains(nodes.parent(binding.statement) or home.node, home.now)
         return home.comprehension_variables.get(name, MISSING) if running else MISSING
     if home.function is not None and home.now is None:
         return home.variables.get(name, MISSING) if binding.kind == "parameter" else MISSING
@@ -177,10 +177,10 @@ def _attribute(base: Value, name: str, program: Program) -> Value:
     if not base.is_live:
         return base.parts.get(name, UNKNOWN)
     found = safe_read.attribute(base.live, name)
-    if found is MISSING and base.kind == "holder":
+    if found is MISSING and base.kind == "module_like":
         found = safe_read.attribute(libraries.unwrap(base.live), name)
     if found is MISSING and name == "device":
-        if base.kind == "holder" and safe_read.class_attribute(type(base.live), name) is not MISSING:
+        if base.kind == "module_like" and safe_read.class_attribute(type(base.live), name) is not MISSING:
             return Value("device", placement_of(base, program))
         if libraries.is_accelerator_object(base.live):
             found = safe_read.attribute(safe_read.attribute(base.live, "state"), name)
@@ -200,7 +200,7 @@ def _subscript(site: Site, node: ast.Subscript) -> Value:
     if type(index.live) is int or type(index.live) is str:
         if base.kind != "other":
             return base.part(index.live)
-    elif base.kind in ("container", "holder"):
+    elif base.kind in ("container", "module_like"):
         return base.part(ANY)
     from devdoctor.evidence.infer.iteration import sample_of
 

@@ -45,8 +45,8 @@ class Operation:
         return [each for each in self.operands if each.value.is_tensor]
 
     @property
-    def holders(self) -> list[Operand]:
-        return [each for each in self.operands if each.value.kind == "holder"]
+    def module_likes(self) -> list[Operand]:
+        return [each for each in self.operands if each.value.kind == "module_like"]
 
     def operand(self, *roles: int | str) -> Operand | None:
         return next((each for each in self.tensors if each.role in roles), None)
@@ -106,11 +106,11 @@ def _call_parts(site: Site, call: ast.Call) -> tuple[str, list[tuple[int | str, 
         *((k.arg or "**", k.value) for k in call.keywords),
     ]
     callee, receiver = value_of(site.at(call.func)), nodes.receiver(call)
-    if callee.kind == "holder":
+    if callee.kind == "module_like":
         return torch_names.layer_name(callee.live) if callee.is_live else "Module", [("self", call.func), *parts]
     owner = value_of(site.at(receiver)) if receiver else UNKNOWN
     name = nodes.called_name(call) or ""
-    if receiver and (owner.kind in ("tensor", "holder") or (owner is UNKNOWN and torch_names.is_method(name))):
+    if receiver and (owner.kind in ("tensor", "module_like") or (owner is UNKNOWN and torch_names.is_method(name))):
         return name, [("self", receiver), *parts]
     return torch_names.name_of(callee.live) or "", parts
 
@@ -125,6 +125,6 @@ def _operands(site: Site, role: int | str) -> list[Operand]:
         elements = node.values if isinstance(node, ast.Dict) else node.elts
         return [each for element in elements for each in _operands(site.at(element), role)]
     value = value_of(site)
-    if value.kind == "holder":
+    if value.kind == "module_like":
         return [Operand(site, value, role)]
     return [Operand(site, leaf, role, keys) for keys, leaf in value.leaves()]

@@ -10,14 +10,14 @@ import torch
 from devdoctor.evidence.live import modules, optimizers, safe_read, tensors, values
 from devdoctor.evidence.live.inventory import Inventory
 from devdoctor.evidence.live.storage import Ledger
-from devdoctor.evidence.live.walk import MAX_DEPTH, Found
-from devdoctor.findings import Holding
+from devdoctor.evidence.live.walk import MAX_DEPTH, Reference
+from devdoctor.findings import TensorGroup
 
 _MOST_ODD_LAYERS = 8
 Group = tuple[str, str, list[torch.Tensor]]  # a name, a kind, and its tensors
 
 
-def holdings(inventory: Inventory, ledger: Ledger) -> list[Holding]:
+def holdings(inventory: Inventory, ledger: Ledger) -> list[TensorGroup]:
     """Largest first, with the rows of one object together."""
     models = inventory.models()
     entries = [list(_of_model(each)) for each in models] + [[_of_optimizer(each)] for each in inventory.optimizers()]
@@ -27,14 +27,14 @@ def holdings(inventory: Inventory, ledger: Ledger) -> list[Holding]:
     return [each for entry in rows for each in entry]
 
 
-def _row(group: Group, ledger: Ledger) -> Holding:
+def _row(group: Group, ledger: Ledger) -> TensorGroup:
     name, kind, held = group
     placements = tensors.census(held)
     devices, dtypes = ({str(getattr(each, aspect)) for each in placements} for aspect in ("device", "dtype"))
-    return Holding(name, kind, tuple(sorted(devices)), tuple(sorted(dtypes)), ledger.count(held))
+    return TensorGroup(name, kind, tuple(sorted(devices)), tuple(sorted(dtypes)), ledger.count(held))
 
 
-def _of_model(model: Found) -> Iterator[Group]:
+def _of_model(model: Reference) -> Iterator[Group]:
     name, weights = str(model.path), modules.parameters(model.obj)
     odd = list(_odd_layers(model, weights))[:_MOST_ODD_LAYERS]
     apart = {id(each) for _, _, held in odd for each in held}
@@ -45,7 +45,7 @@ def _of_model(model: Found) -> Iterator[Group]:
     yield name, "buffers", modules.registered(model.obj, "_buffers")
 
 
-def _odd_layers(model: Found, weights: list[torch.Tensor]) -> Iterator[Group]:
+def _odd_layers(model: Reference, weights: list[torch.Tensor]) -> Iterator[Group]:
     """The outermost parts of a mixed model that differ from the rest."""
     if len(tensors.census(weights)) < 2:
         return
@@ -63,10 +63,10 @@ def _odd_layers(model: Found, weights: list[torch.Tensor]) -> Iterator[Group]:
             yield str(found.path), f"{safe_read.class_name(type(found.obj))} parameters", held
         elif not odd.isdisjoint(map(id, held)) and found.depth < MAX_DEPTH:
             layers = safe_read.items(safe_read.fields(found.obj).get("_modules"))[::-1]
-            pending += [Found(layer, "attribute", key.name, found, found.depth + 1) for key, layer in layers]
+            pending += [Reference(layer, "attribute", key.name, found, found.depth + 1) for key, layer in layers]
 
 
-def _of_optimizer(optimizer: Found) -> Group:
+def _of_optimizer(optimizer: Reference) -> Group:
     return str(optimizer.path), f"{safe_read.class_name(type(optimizer.obj))} state", optimizers.moments(optimizer.obj)
 
 
@@ -75,7 +75,7 @@ def _of_variables(inventory: Inventory, listed: list[list[torch.Tensor]]) -> Ite
     others = {id(found.obj): found for found in inventory.loose if tensors.is_tensor(found.obj)}
     for identity in set(others).intersection(map(id, itertools.chain.from_iterable(listed))) if others else ():
         del others[identity]
-    by_root: dict[Found, list[torch.Tensor]] = {}
+    by_root: dict[Reference, list[torch.Tensor]] = {}
     for found in others.values():
         by_root.setdefault(found.chain()[0], []).append(found.obj)
     for root, held in by_root.items():

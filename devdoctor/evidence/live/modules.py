@@ -10,8 +10,8 @@ from torch.distributions import Distribution, Transform
 
 from devdoctor.evidence.live import safe_read, tensors
 from devdoctor.evidence.live.read_cache import remembered
-from devdoctor.evidence.live.walk import Found, Walk, module_fields
-from devdoctor.findings import Key
+from devdoctor.evidence.live.walk import Reference, Walk, module_fields
+from devdoctor.findings import PathKey
 
 DISTRIBUTIONS = (Distribution, Transform)
 
@@ -33,17 +33,17 @@ def is_generator(obj: object) -> TypeGuard[torch.Generator]:
     return safe_read.is_a(obj, torch.Generator)
 
 
-def children(obj: object, most: int | None = None) -> list[tuple[Key, Any]]:
+def children(obj: object, most: int | None = None) -> list[tuple[PathKey, Any]]:
     """What an object holds directly, leaving out numbers and text."""
-    return [(Found(child, kind, name).key, child) for kind, name, child in Walk((), most).children(obj)]
+    return [(Reference(child, kind, name).key, child) for kind, name, child in Walk((), most).children(obj)]
 
 
-def within(obj: object, most_items: int | None = None) -> list[Found]:
+def within(obj: object, most_items: int | None = None) -> list[Reference]:
     """The object and all that it holds. Their paths have an empty root."""
-    return Walk([Found(obj, "attribute", "")], most_items).links
+    return Walk([Reference(obj, "attribute", "")], most_items).links
 
 
-def tensors_in(obj: object, most_items: int | None = None) -> list[Found]:
+def tensors_in(obj: object, most_items: int | None = None) -> list[Reference]:
     return [found for found in within(obj, most_items) if tensors.is_tensor(found.obj)]
 
 

@@ -12,13 +12,13 @@ import torch
 from devdoctor.evidence.live import modules, safe_read, tensors
 from devdoctor.evidence.live.inventory import Inventory
 from devdoctor.evidence.live.read_cache import remembered
-from devdoctor.evidence.live.walk import Found
-from devdoctor.findings import Key, Placement
+from devdoctor.evidence.live.walk import Reference
+from devdoctor.findings import PathKey, Placement
 
 
 @dataclass(frozen=True, eq=False)
 class StateTensor:
-    keys: tuple[Key, ...]  # from the optimizer
+    keys: tuple[PathKey, ...]  # from the optimizer
     tensor: torch.Tensor
     parameter: torch.Tensor
     on_device_step: bool
@@ -55,7 +55,7 @@ def parameters(optimizer: object) -> list[torch.Tensor]:
     return [each for group in groups(optimizer) for each in parameters_of(group)]
 
 
-def holding(inventory: Inventory, held: list[torch.Tensor]) -> list[Found]:
+def holding(inventory: Inventory, held: list[torch.Tensor]) -> list[Reference]:
     """The optimizers that have any of these parameters."""
     wanted = set(map(id, held))
     return [each for each in inventory.optimizers() if not wanted.isdisjoint(map(id, parameters(each.obj)))]
@@ -69,7 +69,7 @@ def state(optimizer: object) -> Iterator[StateTensor]:
         if id(parameter) in on_device_step:
             for found in modules.tensors_in(entry):
                 if found.parent:
-                    keys = (Key("attribute", "state"), Key("nth", position), *found.path.keys)
+                    keys = (PathKey("attribute", "state"), PathKey("nth", position), *found.path.keys)
                     yield StateTensor(keys, found.obj, parameter, on_device_step[id(parameter)])
 
 

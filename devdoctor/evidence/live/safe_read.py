@@ -13,13 +13,13 @@ import types
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeGuard, TypeVar
 
-from devdoctor.findings import Key, Path
+from devdoctor.findings import ObjectPath, PathKey
 
 T = TypeVar("T")
 MISSING: Any = object()
 MODULE_REGISTRIES = ("_parameters", "_buffers", "_modules")
 SEQUENCES: tuple[Any, ...] = (list, tuple, collections.deque)
-_FIELD_TYPES = (types.MemberDescriptorType, type(Key.kind))  # slots, and the fields of named tuples
+_FIELD_TYPES = (types.MemberDescriptorType, type(PathKey.kind))  # slots, and the fields of named tuples
 _EMPTY: Mapping[str, Any] = types.MappingProxyType({})
 _lineage, _class_fields = type.__dict__["__mro__"].__get__, type.__dict__["__dict__"].__get__
 
@@ -156,15 +156,15 @@ def first_entries(mapping: dict[Any, Any], most: int | None) -> list[tuple[Any, 
     return list(itertools.islice(itertools.chain.from_iterable([dict.items(mapping)]), most))
 
 
-def items(obj: object, most: int | None = None) -> list[tuple[Key, Any]]:
+def items(obj: object, most: int | None = None) -> list[tuple[PathKey, Any]]:
     """The first items of a list, tuple, deque or mapping."""
     if (mapping := as_dict(obj)) is not None:
         pairs = first_entries(mapping, most)
         return [
-            (Key("item", key) if type(key) is str or type(key) is int else Key("nth", position), value)
+            (PathKey("item", key) if type(key) is str or type(key) is int else PathKey("nth", position), value)
             for position, (key, value) in enumerate(pairs)
         ]
-    return [(Key("item", position), value) for position, value in enumerate(values(obj, most))]
+    return [(PathKey("item", position), value) for position, value in enumerate(values(obj, most))]
 
 
 def values(obj: object, most: int | None = None, *, from_end: bool = False) -> list[Any]:
@@ -188,7 +188,7 @@ def slots(obj: object) -> Iterator[tuple[str, Any]]:
                     yield name, attribute(obj, name)
 
 
-def follow(obj: object, *keys: Key) -> Any:
+def follow(obj: object, *keys: PathKey) -> Any:
     for kind, name in keys:
         if kind == "attribute":
             obj = attribute(obj, str(name))
@@ -199,7 +199,7 @@ def follow(obj: object, *keys: Key) -> Any:
     return obj
 
 
-def resolve(namespace: Mapping[str, Any], path: Path) -> Any:
+def resolve(namespace: Mapping[str, Any], path: ObjectPath) -> Any:
     return follow(namespace.get(path.root, MISSING), *path.keys)
 
 

@@ -13,9 +13,9 @@ import torch
 from devdoctor.evidence.live import libraries, modules, safe_read, tensors
 from devdoctor.evidence.live.read_cache import remembered
 from devdoctor.evidence.live.safe_read import MISSING
-from devdoctor.findings import Key, Placement
+from devdoctor.findings import PathKey, Placement
 
-Kind = Literal["tensor", "array", "number", "container", "holder", "device", "dtype", "other", "unknown"]
+Kind = Literal["tensor", "array", "number", "container", "module_like", "device", "dtype", "other", "unknown"]
 Aspect = Literal["device", "dtype"]
 ANY = object()  # the key of a container's typical item
 _NUMBERS = {id(bool): "bool", id(int): "int64", id(float): "float", id(complex): "complex64"}
@@ -104,7 +104,7 @@ def of(obj: Any) -> Value:
     if type(obj) is torch.dtype:
         return Value("dtype", Placement(dtype=tensors.dtype_name(obj)), obj)
     if modules.is_module(obj) or modules.is_distribution(obj):
-        return Value("holder", live=obj)
+        return Value("module_like", live=obj)
     numpy = sys.modules.get("numpy")
     if numpy and safe_read.is_a(obj, numpy.ndarray):
         dtype, shape = (numpy.ndarray.__dict__[name].__get__(obj) for name in ("dtype", "shape"))
@@ -141,5 +141,5 @@ def _rank(value: Value) -> int:
     return len(value.placement.shape or ())
 
 
-def _plain(key: Key) -> object:
+def _plain(key: PathKey) -> object:
     return ANY if key.kind == "nth" else key.name

@@ -12,7 +12,7 @@ import torch
 from torch.distributions import Distribution, Transform
 
 from devdoctor.evidence.live import libraries, safe_read
-from devdoctor.findings import Key, Path
+from devdoctor.findings import ObjectPath, PathKey
 
 MAX_DEPTH = 64
 MAX_ITEMS = 100_000  # of one container
@@ -26,22 +26,22 @@ _CLOSED = (torch.Tensor, types.FunctionType, types.MethodType, types.ModuleType,
 _CONTAINERS = (dict, collections.UserDict, *safe_read.SEQUENCES)
 _MODULE_INTERNALS = frozenset([*vars(torch.nn.Module()), "_flat_weights", "_flat_weight_refs", "_trainer"])
 module_fields = torch.nn.Module.__dict__["__dict__"].__get__  # `passive.fields`, where the class is known
-Child = tuple[Any, str | int, Any]  # the two parts of a `Key`, and what it leads to
+Child = tuple[Any, str | int, Any]  # the two parts of a `PathKey`, and what it leads to
 
 
-class Found:
+class Reference:
     """An object, and the way by which the walk came to it."""
 
     __slots__ = ("depth", "kind", "name", "obj", "parent")
 
-    def __init__(self, obj: Any, kind: Any, name: str | int, parent: Found | None = None, depth: int = 0) -> None:
+    def __init__(self, obj: Any, kind: Any, name: str | int, parent: Reference | None = None, depth: int = 0) -> None:
         self.obj, self.kind, self.name, self.parent, self.depth = obj, kind, name, parent, depth
 
     @property
-    def key(self) -> Key:
-        return Key("attribute" if self.kind == "registered" else self.kind, self.name)
+    def key(self) -> PathKey:
+        return PathKey("attribute" if self.kind == "registered" else self.kind, self.name)
 
-    def chain(self) -> list[Found]:
+    def chain(self) -> list[Reference]:
         """From the root down to this object."""
         links = [self]
         while (parent := links[-1].parent) is not None:
@@ -49,9 +49,9 @@ class Found:
         return links[::-1]
 
     @property
-    def path(self) -> Path:
+    def path(self) -> ObjectPath:
         root, *rest = self.chain()
-        return Path(str(root.name), tuple(link.key for link in rest))
+        return ObjectPath(str(root.name), tuple(link.key for link in rest))
 
     @property
     def is_registered(self) -> bool:
@@ -67,14 +67,14 @@ class Walk:
     An optimizer is opened only as a nameless root: a parameter's name should come from its model.
     """
 
-    def __init__(self, roots: Iterable[Found], most_items: int | None = None) -> None:
+    def __init__(self, roots: Iterable[Reference], most_items: int | None = None) -> None:
         self.links = [each for each in roots if id(type(each.obj)) not in _ATOMS]
         self.unread: list[str] = []  # what a limit cut off, in words
         self.sampled: list[str] = []  # the containers that were taken for data
         self._most_items = most_items
         # Bound methods here would make a cycle, which would keep all that was found until a collection.
         self._openers: dict[int, Callable[[Walk, Any], list[Child]] | None] = {}
-        self._current: Found | None = None
+        self._current: Reference | None = None
         self._run()
 
     def children(self, obj: object) -> list[Child]:
@@ -98,7 +98,7 @@ class Walk:
                 continue
             opened.add(id(obj))
             self._current, depth = found, found.depth + 1
-            links += [Found(child, kind, name, found, depth) for kind, name, child in opener(self, obj)]
+            links += [Reference(child, kind, name, found, depth) for kind, name, child in opener(self, obj)]
 
     def _opener(self, cls: type) -> Callable[[Walk, Any], list[Child]] | None:
         def is_any(*bases: type) -> bool:

@@ -18,7 +18,7 @@ Kind = Literal["assignment", "augmented", "loop", "parameter", "other"]
 class Binding:
     kind: Kind
     target: Site  # a name, a parameter, or an attribute
-    holder: ast.AST  # the statement, comprehension clause or function that binds it
+    statement: ast.AST  # the statement, comprehension clause or function that binds it
     value: Site | None = None  # what is assigned, iterated over or passed
     indices: tuple[int, ...] = ()  # the way into `value`, where that is unpacked
 
@@ -30,7 +30,7 @@ class Binding:
     @property
     def is_global(self) -> bool:
         named = isinstance(self.target.node, ast.Name)
-        return named and self.target.scope.function is None and not isinstance(self.holder, ast.comprehension)
+        return named and self.target.scope.function is None and not isinstance(self.statement, ast.comprehension)
 
 
 def binding_at(target: Site) -> Binding:
@@ -69,7 +69,7 @@ def own_bindings(scope: Scope) -> dict[str, list[Binding]]:
                 declared.update(node.names)
             elif isinstance(node, ast.arg) or (isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load)):
                 binding = binding_at(site)
-                if not isinstance(binding.holder, ast.comprehension):
+                if not isinstance(binding.statement, ast.comprehension):
                     found.setdefault(binding.name, []).append(binding)
             elif isinstance(node, ast.alias):
                 name = (node.asname or node.name).partition(".")[0]
@@ -125,7 +125,7 @@ def is_rebound_from_afar(name: str, program: Program) -> bool:
 
 def is_conditional(binding: Binding, use: Site) -> bool:
     """Whether the use can be reached without passing the binding."""
-    branches = (each for each in nodes.enclosing(binding.holder) if isinstance(each, ast.If | ast.Try | ast.Match))
+    branches = (each for each in nodes.enclosing(binding.statement) if isinstance(each, ast.If | ast.Try | ast.Match))
     return any(not nodes.contains(each, use.node) for each in branches)
 
 
@@ -158,7 +158,7 @@ def _moment(site: Site) -> Site:
 
 
 def _reaches(binding: Binding, node: ast.AST) -> bool:
-    holder = binding.holder
+    holder = binding.statement
     if binding.kind == "parameter":
         return True
     if isinstance(holder, ast.For):

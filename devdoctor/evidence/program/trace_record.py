@@ -12,7 +12,7 @@ Kind = Literal["promotion", "round-trip", "upload", "download"]
 
 
 @dataclass(frozen=True, eq=False)
-class Spot:
+class TracedLine:
     """The instruction of the user's that was running."""
 
     code: types.CodeType
@@ -25,17 +25,17 @@ class Spot:
 
 
 @dataclass(frozen=True)
-class Seen:
+class TracedOperand:
     """A tensor that an operation was given. `role` is its position or keyword."""
 
     role: int | str
     part: int | None  # its place in the argument, if that is a list
     identity: int
     placement: Placement
-    device_origin: Spot | None
-    dtype_origin: Spot | None
+    device_origin: TracedLine | None
+    dtype_origin: TracedLine | None
 
-    def origin(self, aspect: str) -> Spot | None:
+    def origin(self, aspect: str) -> TracedLine | None:
         return self.device_origin if aspect == "device" else self.dtype_origin
 
 
@@ -43,8 +43,8 @@ class Seen:
 class Call:
     name: str
     is_method: bool
-    spot: Spot | None
-    operands: tuple[Seen, ...]
+    line: TracedLine | None
+    operands: tuple[TracedOperand, ...]
 
 
 @dataclass
@@ -80,8 +80,8 @@ class Record:
     failed: Call | None = None
     error: int = 0  # the id of the exception that it raised
     bad_index: BadIndex | None = None
-    tallies: dict[tuple[Kind, Spot], Tally] = field(default_factory=dict)
+    tallies: dict[tuple[Kind, TracedLine], Tally] = field(default_factory=dict)
     faults: list[str] = field(default_factory=list)
 
-    def of_kind(self, kind: Kind) -> list[tuple[Spot, Tally]]:
-        return [(spot, tally) for (each, spot), tally in self.tallies.items() if each == kind]
+    def of_kind(self, kind: Kind) -> list[tuple[TracedLine, Tally]]:
+        return [(line, tally) for (each, line), tally in self.tallies.items() if each == kind]

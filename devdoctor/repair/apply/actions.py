@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 
 from devdoctor.evidence.live import modules, optimizers, safe_read, tensors
-from devdoctor.findings import Action, Path, Placement, Step
+from devdoctor.findings import Action, ObjectPath, Placement, Step
 from devdoctor.repair.apply import move_tensors
 from devdoctor.repair.apply.transaction import Transaction
 
@@ -34,7 +34,7 @@ def rewind(work: Transaction, step: Step) -> None:
     """Take back the count of a failed `step()`. The arguments are the paths of the counters."""
     namespace = work.namespace
     for path in step.arguments:
-        assert isinstance(path, Path)
+        assert isinstance(path, ObjectPath)
         work.on_undo(step.path, lambda path=path: safe_read.resolve(namespace, path).add_(1))  # type: ignore[misc]
         safe_read.resolve(namespace, path).sub_(1)
 
@@ -42,7 +42,7 @@ def rewind(work: Transaction, step: Step) -> None:
 def assign(work: Transaction, step: Step) -> None:
     """Store the last argument, or what is at it if it is a path. With a device in `to`, a number seeds a generator."""
     value: object = step.arguments[-1]
-    if isinstance(value, Path):
+    if isinstance(value, ObjectPath):
         value = safe_read.resolve(work.namespace, value)
     elif step.to.device and isinstance(value, int):
         value = torch.Generator(step.to.device).manual_seed(value)
@@ -55,7 +55,7 @@ def set_device(work: Transaction, step: Step) -> None:
     _store(work, step.path, torch.device(name) if step.arguments[0] else name)
 
 
-def _store(work: Transaction, path: Path, value: object) -> None:
+def _store(work: Transaction, path: ObjectPath, value: object) -> None:
     namespace, former = work.namespace, safe_read.resolve(work.namespace, path)
     work.on_undo(path, lambda: move_tensors.put(namespace, path, former))
     move_tensors.put(namespace, path, value)
@@ -64,7 +64,7 @@ def _store(work: Transaction, path: Path, value: object) -> None:
 def register(work: Transaction, step: Step) -> None:
     """Make a module's plain attribute a buffer, a parameter, or the container that the argument names."""
     namespace, kind = work.namespace, str(step.arguments[0])
-    above, name = Path(step.path.root, step.path.keys[:-1]), str(step.path.keys[-1].name)
+    above, name = ObjectPath(step.path.root, step.path.keys[:-1]), str(step.path.keys[-1].name)
     module, plain = safe_read.resolve(namespace, above), safe_read.resolve(namespace, step.path)
     container = None if tensors.is_tensor(plain) else type(plain)
 
@@ -86,7 +86,7 @@ def register(work: Transaction, step: Step) -> None:
 def adopt(work: Transaction, step: Step) -> None:
     """Add to an optimizer's group the parameters under a path. The arguments are the group's index and that path."""
     namespace, (index, source) = work.namespace, step.arguments
-    assert isinstance(index, int) and isinstance(source, Path)
+    assert isinstance(index, int) and isinstance(source, ObjectPath)
     optimizer, newcomer = safe_read.resolve(namespace, step.path), safe_read.resolve(namespace, source)
     held, count = set(map(id, optimizers.parameters(optimizer))), len(optimizer.param_groups[index]["params"])
     candidates = modules.parameters(newcomer) if modules.is_module(newcomer) else [newcomer]

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from devdoctor.evidence.program.scopes import Program, defines
 from devdoctor.evidence.source import nodes
 from devdoctor.evidence.source.parsing import parse, split_lines
-from devdoctor.findings import Edit, Path, Step
+from devdoctor.findings import Edit, ObjectPath, Step
 from devdoctor.repair.apply.refusal import Refused
 from devdoctor.repair.apply.transaction import Transaction
 
@@ -53,7 +53,7 @@ def _swap(work: Transaction, function: types.FunctionType, code: types.CodeType 
         if (target := reference()) is not None and target.__code__ is code:
             target.__code__ = former
 
-    work.on_undo(Path(""), inverse)
+    work.on_undo(ObjectPath(""), inverse)
     function.__code__ = code
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from devdoctor.evidence.live import safe_read
 from devdoctor.evidence.source.cells import CellLog
-from devdoctor.findings import Fix, Path
+from devdoctor.findings import Fix, ObjectPath
 from devdoctor.repair.apply import hotswap, move_tensors
 from devdoctor.repair.apply.actions import ACTIONS
 from devdoctor.repair.apply.refusal import Refused
@@ -53,7 +53,7 @@ class Journal:
         while len(self._entries) > MAX_ENTRIES or sum(entry.work.kept for entry in self._entries) > limit:
             del self._entries[0]
 
-    def undo(self) -> tuple[Fix, list[Path]]:
+    def undo(self) -> tuple[Fix, list[ObjectPath]]:
         """Take back the last fix. Returns it, and the paths that now lead to other objects and were left alone."""
         if not self._entries:
             raise Refused("there is no fix to undo")

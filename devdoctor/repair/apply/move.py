@@ -9,10 +9,10 @@ from typing import Any
 import torch
 
 from devdoctor.evidence.live import libraries, modules, optimizers, safe_read, tensors
-from devdoctor.findings import Path, Placement
+from devdoctor.findings import ObjectPath, Placement
 from devdoctor.repair.apply import move_tensors
 
-_ROOT = Path("")
+_ROOT = ObjectPath("")
 
 
 def move(obj: Any, device: torch.device | str | int | None, dtype: torch.dtype | None) -> Any:

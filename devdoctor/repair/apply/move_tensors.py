@@ -10,18 +10,18 @@ from typing import Any
 import torch
 
 from devdoctor.evidence.live import modules, optimizers, safe_read, tensors
-from devdoctor.findings import Path, Placement
+from devdoctor.findings import ObjectPath, Placement
 
 Namespace = MutableMapping[str, Any]
-Targets = dict[Path, Placement]
+Targets = dict[ObjectPath, Placement]
 
 
-def put(namespace: Namespace, path: Path, value: object) -> None:
+def put(namespace: Namespace, path: ObjectPath, value: object) -> None:
     """Store an object at a path without running a `__setattr__`. A tuple on the way is rebuilt."""
     if not path.keys:
         namespace[path.root] = value
         return
-    above, (kind, name) = Path(path.root, path.keys[:-1]), path.keys[-1]
+    above, (kind, name) = ObjectPath(path.root, path.keys[:-1]), path.keys[-1]
     owner = safe_read.resolve(namespace, above)
     if (mapping := safe_read.as_dict(owner)) is not None and kind != "attribute":
         dict.__setitem__(mapping, next(itertools.islice(mapping, int(name), None)) if kind == "nth" else name, value)
@@ -38,7 +38,7 @@ def put(namespace: Namespace, path: Path, value: object) -> None:
             (type if safe_read.is_a(owner, type) else object).__setattr__(owner, str(name), value)
 
 
-def targets_in(obj: object, path: Path, to: Placement, *, deep: bool) -> Targets:
+def targets_in(obj: object, path: ObjectPath, to: Placement, *, deep: bool) -> Targets:
     """Where each tensor under an object should go. As in `Module.to`, a dtype applies to floating tensors only."""
     found = {}
     for each in modules.tensors_in(obj):
@@ -49,7 +49,7 @@ def targets_in(obj: object, path: Path, to: Placement, *, deep: bool) -> Targets
     return found
 
 
-def state_targets(optimizer: object, path: Path) -> Targets:
+def state_targets(optimizer: object, path: ObjectPath) -> Targets:
     """Where an optimizer's state should go, given where its parameters are."""
     return {
         path.child(*each.keys): each.home(tensors.placement(each.parameter)) for each in optimizers.state(optimizer)

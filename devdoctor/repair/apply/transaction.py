@@ -9,7 +9,7 @@ import torch
 
 from devdoctor.evidence.live import modules, safe_read, tensors
 from devdoctor.evidence.source.cells import CellLog
-from devdoctor.findings import Path, Placement
+from devdoctor.findings import ObjectPath, Placement
 from devdoctor.repair.apply import move_tensors
 from devdoctor.repair.apply.refusal import Refused
 
@@ -40,11 +40,11 @@ class Transaction:
     cells: CellLog
     limit: int  # bytes
     kept: int = 0
-    inverses: list[tuple[Path, Callable[[], None]]] = field(default_factory=list)
-    found: dict[Path, int] = field(default_factory=dict)  # the id of what was at each path before the fix
-    left: dict[Path, int] = field(default_factory=dict)  # and after it
+    inverses: list[tuple[ObjectPath, Callable[[], None]]] = field(default_factory=list)
+    found: dict[ObjectPath, int] = field(default_factory=dict)  # the id of what was at each path before the fix
+    left: dict[ObjectPath, int] = field(default_factory=dict)  # and after it
 
-    def on_undo(self, path: Path, inverse: Callable[[], None]) -> None:
+    def on_undo(self, path: ObjectPath, inverse: Callable[[], None]) -> None:
         """The inverse runs only while the path leads to the object that it leads to once the step is done."""
         self.found.setdefault(path, self._identity(path))
         self.inverses.append((path, inverse))
@@ -52,7 +52,7 @@ class Transaction:
     def seal(self) -> None:
         self.left = {path: self._identity(path) for path in self.found}
 
-    def undo(self) -> list[Path]:
+    def undo(self) -> list[ObjectPath]:
         """Returns the paths that were left alone, because they have been given other objects since."""
         replaced = [path for path, known in self.left.items() if known != self._identity(path)]
         try:
@@ -69,7 +69,7 @@ class Transaction:
         """Undoing a later fix brings a tensor's values back in a new object, which is now this fix's to undo."""
         self.left |= {path: undone.left[path] for path, known in self.left.items() if undone.found.get(path) == known}
 
-    def _identity(self, path: Path) -> int:
+    def _identity(self, path: ObjectPath) -> int:
         return id(safe_read.resolve(self.namespace, path))
 
     def keep(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -80,7 +80,7 @@ class Transaction:
             )
         return tensor.detach().to("cpu", copy=True)
 
-    def place(self, root: Path, targets: move_tensors.Targets, to: Placement | None = None) -> None:
+    def place(self, root: ObjectPath, targets: move_tensors.Targets, to: Placement | None = None) -> None:
         """Bring tensors to their targets. With `to`, the root is a module, and moves through its own method."""
         namespace = self.namespace
         current = {path: safe_read.resolve(namespace, path) for path in targets}
@@ -125,7 +125,7 @@ class Transaction:
         return _Former(was, None if is_exact else self.keep(tensor), False)
 
 
-def _is_as_left(namespace: move_tensors.Namespace, path: Path, former: _Former) -> bool:
+def _is_as_left(namespace: move_tensors.Namespace, path: ObjectPath, former: _Former) -> bool:
     """Whether nothing has written to the tensor since the fix; if something has, that is the user's to keep."""
     tensor = safe_read.resolve(namespace, path)
     if former.original is None or not tensors.is_tensor(tensor) or tensor.shape != former.original.shape:

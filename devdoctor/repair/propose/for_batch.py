@@ -17,7 +17,7 @@ def converted_batch(site: Site, name: str, batch: object, suspect: Suspect) -> s
     call = spelling.conversion(site, suspect.aspect, suspect.want)
     # A `to` of the user's own that has been called already is what left this tensor out.
     has_missed = libraries.is_user_package(libraries.package_of(type(batch))) and any(
-        nodes.called_name(hop.site.node) == "to" for hop in suspect.trail
+        nodes.called_name(step.site.node) == "to" for step in suspect.trail
     )
     if (
         suspect.aspect == "device"

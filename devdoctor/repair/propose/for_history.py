@@ -71,10 +71,10 @@ def _uses(site: Site, keys: tuple[object, ...], members: object) -> list[Site]:
         for each in references
         if isinstance(getattr(each.node, "ctx", None), ast.Load) and value_of(each).live is members
     ]
-    hops = trail.trace(site, "device", (*keys, ...))
-    for read, hop in itertools.pairwise(hops):
-        if hop.via and isinstance(read.site.node, ast.Name) and len(read.keys) == 1:
-            found += bindings.uses(hop.via)
+    steps = trail.trace(site, "device", (*keys, ...))
+    for read, step in itertools.pairwise(steps):
+        if step.via and isinstance(read.site.node, ast.Name) and len(read.keys) == 1:
+            found += bindings.uses(step.via)
     return list(dict.fromkeys(found))
 
 

@@ -12,7 +12,7 @@ from devdoctor.evidence.live import modules, optimizers
 from devdoctor.evidence.program import bindings
 from devdoctor.evidence.program.scopes import Program, Site
 from devdoctor.evidence.source import nodes
-from devdoctor.findings import Path, Placement
+from devdoctor.findings import ObjectPath, Placement
 from devdoctor.repair.propose import kernel_steps, spelling, text_edits
 from devdoctor.repair.propose.for_tensor import Conversion
 from devdoctor.repair.propose.patch import Patch
@@ -60,11 +60,13 @@ def reload_state(optimizer: str) -> str:
 
 
 def _at_origin(suspect: Suspect) -> Conversion | None:
-    hops = suspect.trail
-    made = [hop for before, hop in itertools.pairwise(hops) if hop.via or hop.returned_to or before.keys] or hops[:1]
+    steps = suspect.trail
+    made = [step for before, step in itertools.pairwise(steps) if step.via or step.returned_to or before.keys] or steps[
+        :1
+    ]
     # Past a factory function other models would move too, so the edit is at its call.
-    spot = next((hop for hop in made if isinstance(hop.site.node, ast.Call) and not hop.keys), None)
-    if spot is None or not spot.site.is_editable or any(_has_been_used(hop.via) for hop in hops if hop.via):
+    spot = next((step for step in made if isinstance(step.site.node, ast.Call) and not step.keys), None)
+    if spot is None or not spot.site.is_editable or any(_has_been_used(step.via) for step in steps if step.via):
         return None
     if (
         trail.decides(spot.site, suspect.aspect)
@@ -97,7 +99,7 @@ def _after_move(suspect: Suspect, move: Site) -> Conversion | None:
     return Conversion(text_edits.insert_after(move.at(last), code), move, "again afterwards")
 
 
-def before_failure(path: Path, program: Program) -> Site | None:
+def before_failure(path: ObjectPath, program: Program) -> Site | None:
     """The first statement of the failed cell that runs the object, if it exists by then."""
     now = program.now
     failing = nodes.outermost_statement(now.node) if now.scope.now else None

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from devdoctor.evidence.infer.operations import Operand
 from devdoctor.evidence.live import modules, optimizers, safe_read, tensors
-from devdoctor.evidence.live.walk import MAX_ITEMS, Found
+from devdoctor.evidence.live.walk import MAX_ITEMS, Reference
 from devdoctor.evidence.program.scopes import Program
 from devdoctor.evidence.source import nodes
-from devdoctor.findings import Action, Key, Path, Placement, Step
+from devdoctor.findings import Action, ObjectPath, PathKey, Placement, Step
 from devdoctor.repair.propose import text_edits
 from devdoctor.repair.propose.patch import Patch
 from devdoctor.rules.sampling import loaders
@@ -31,10 +31,10 @@ def stamp(obj: object) -> str:
 def step(
     program: Program,
     action: Action,
-    path: Path | None,
+    path: ObjectPath | None,
     summary: str,
     to: Placement = _NOWHERE,
-    *arguments: str | float | Path,
+    *arguments: str | float | ObjectPath,
 ) -> Patch:
     """Empty for an object that no global leads to: that gets the edits alone. `{}` in the summary is its name."""
     obj = safe_read.resolve(program.namespace, path) if path else safe_read.MISSING
@@ -43,7 +43,7 @@ def step(
     return Patch(steps=(Step(action, path, summary.replace("{}", f"`{path}`", 1), stamp(obj), to, arguments),))
 
 
-def convert(program: Program, path: Path | None, to: Placement, *, only: str = "") -> Patch:
+def convert(program: Program, path: ObjectPath | None, to: Placement, *, only: str = "") -> Patch:
     """Move or cast the tensors under a path; with `only`, just those that have that device or dtype."""
     held = modules.tensors_in(safe_read.resolve(program.namespace, path), MAX_ITEMS) if path else []
     placements = [tensors.placement(each.obj) for each in held]
@@ -53,7 +53,7 @@ def convert(program: Program, path: Path | None, to: Placement, *, only: str = "
     return step(program, "convert", path, summary, to, only)
 
 
-def adopt(program: Program, optimizer: Found, newcomer: Path, *, like: Sequence[object]) -> Patch:
+def adopt(program: Program, optimizer: Reference, newcomer: ObjectPath, *, like: Sequence[object]) -> Patch:
     """Give an optimizer the parameters under a path, in the group that has the parameters they are like."""
     peers = set(map(id, like))
     groups = (map(id, optimizers.parameters_of(each)) for each in optimizers.groups(optimizer.obj))
@@ -70,7 +70,7 @@ def set_loader_option(loader: Operand, name: str, value: int) -> Patch:
         return Patch()
     path = program.inventory.path(loader.value.live)
     live = step(
-        program, "assign", path and path.child(Key("attribute", name)), f"{{}} becomes {value}", _NOWHERE, value
+        program, "assign", path and path.child(PathKey("attribute", name)), f"{{}} becomes {value}", _NOWHERE, value
     )
     return text_edits.set_keyword(made, name, repr(value)) + live
 

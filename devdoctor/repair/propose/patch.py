@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from devdoctor.evidence.source import nodes
 from devdoctor.evidence.source.parsing import Source, parse
-from devdoctor.findings import Edit, Fix, Path, Safety, Step
+from devdoctor.findings import Edit, Fix, ObjectPath, Safety, Step
 
 
 @dataclass(frozen=True)
@@ -91,5 +91,5 @@ def _swaps(source: Source, changes: list[Change]) -> list[Step]:
         if source.cell and any(start < each.start <= end for each in changes):
             name = nodes.qualified_name(function)
             summary = f"`{name}` gets the corrected code"
-            steps.append(Step("swap_code", Path(name), summary, arguments=(source.cell.serial, index)))
+            steps.append(Step("swap_code", ObjectPath(name), summary, arguments=(source.cell.serial, index)))
     return steps

@@ -25,16 +25,16 @@ from devdoctor.repair.propose import spelling, text_edits
 from devdoctor.repair.propose.for_batch import converted_batch
 from devdoctor.repair.propose.patch import Patch
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
 
-def diagnose(failure: Failure) -> Verdict | None:
+def on_error(failure: Failure) -> FindingDraft | None:
     node = failure.site.node
     if not isinstance(node, ast.Attribute) or not (call := nodes.method_call(node.value)):
         return None
     site, move = failure.site.at(node.value), failure.site.at(call)
     binding = bindings.binding_of(site)
-    looped = binding.value if binding and isinstance(binding.holder, ast.comprehension) else None
+    looped = binding.value if binding and isinstance(binding.statement, ast.comprehension) else None
     batch = looped and looped.at(nodes.receiver(looped.node) or looped.node)
     if looped and batch and any(leaves := list(value_of(batch).leaves())):
         return _in_comprehension(
@@ -45,29 +45,29 @@ def diagnose(failure: Failure) -> Verdict | None:
 
 def _in_comprehension(
     site: Site, move: Site, batch: Site, leaves: list[tuple[tuple[object, ...], Value]], *, over_keys: bool
-) -> Verdict | None:
+) -> FindingDraft | None:
     members = safe_read.values(value_of(batch).live, MAX_ITEMS)
-    remedy = Remedy("Move only the tensors, at whatever depth they are")
+    fix = FixDraft("Move only the tensors, at whatever depth they are")
     if over_keys:
-        remedy = Remedy(f"Loop over `{batch.text}.items()`: this loop gets the keys")
+        fix = FixDraft(f"Loop over `{batch.text}.items()`: this loop gets the keys")
     elif all(len(keys) == 1 for keys, _ in leaves):
         guard = f" if {spelling.torch_name(site, 'is_tensor')}({site.text}) else {site.text}"
         is_whole_element = isinstance(nodes.parent(move.node), nodes.Comprehension)
-        remedy = Remedy(
+        fix = FixDraft(
             "Move only the tensors",
             text_edits.surround(move, *(("", guard) if is_whole_element else ("(", f"{guard})"))),
         )
     elif len(set(map(type, members))) == 1:
         return _container(site, move, values.of(members[0]))
-    return Verdict(
+    return FindingDraft(
         f"`{batch.text}` holds more than tensors, and only they can be moved",
         batch.text,
         [wording.mark(move)],
-        [remedy],
+        [fix],
     )
 
 
-def _container(site: Site, move: Site, batch: Value) -> Verdict | None:
+def _container(site: Site, move: Site, batch: Value) -> FindingDraft | None:
     keys, leaf = next(batch.leaves(), ((), None))
     if leaf is None or (device := converted(move, Placement()).device) is None:
         return None
@@ -76,7 +76,7 @@ def _container(site: Site, move: Site, batch: Value) -> Verdict | None:
     )
     patch = text_edits.replace(move, code) if code and nodes.is_reference(site.node) else Patch()
     title = f"`{site.text}` is a container of tensors, which has no `.{nodes.called_name(move.node)}()`"
-    return Verdict(title, site.text, [wording.mark(move)], [Remedy("Move each tensor in it", patch)])
+    return FindingDraft(title, site.text, [wording.mark(move)], [FixDraft("Move each tensor in it", patch)])
 
 
-RULE = Rule(__name__, symptoms=("no-to",), diagnose=diagnose, messages=r"has no attribute '(?:to|cuda)'")
+RULE = Rule(__name__, symptoms=("no-to",), on_error=on_error, messages=r"has no attribute '(?:to|cuda)'")

@@ -15,12 +15,12 @@ from devdoctor.evidence.live import tensors
 from devdoctor.repair.propose import text_edits
 from devdoctor.repair.propose.patch import Patch
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
 _STATE_SETTERS = ("set_rng_state", "set_state", "set_rng_state_all")
 
 
-def diagnose(failure: Failure) -> Verdict | None:
+def on_error(failure: Failure) -> FindingDraft | None:
     operand = _host_argument(failure.operation)
     if operand is None and (frame := failure.frame_in("torch.nn.utils.rnn")):
         operand = failure.operand_for(frame.variables.get("lengths"))
@@ -31,7 +31,7 @@ def diagnose(failure: Failure) -> Verdict | None:
     patch = sum((_to_cpu(each) for each in (operand, *later) if tensors.is_accelerator(each.placement.device)), Patch())
     title = f"`{suspect.name}` is on {suspect.have}, but this argument must be on cpu"
     return wording.about(
-        suspect, [Remedy(f"Pass a CPU copy of `{suspect.name}`", patch)], title=title, cause=wording.origin(suspect)
+        suspect, [FixDraft(f"Pass a CPU copy of `{suspect.name}`", patch)], title=title, cause=wording.origin(suspect)
     )
 
 
@@ -52,4 +52,4 @@ def _to_cpu(operand: Operand) -> Patch:
     )
 
 
-RULE = Rule(__name__, rank=10, symptoms=("host-only",), diagnose=diagnose, messages=r"1D CPU int64|RNG state must be")
+RULE = Rule(__name__, rank=10, symptoms=("host-only",), on_error=on_error, messages=r"1D CPU int64|RNG state must be")

@@ -22,18 +22,18 @@ from devdoctor.repair.propose import text_edits
 from devdoctor.repair.propose.for_tensor import live_steps
 from devdoctor.repair.propose.patch import Patch
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
 
-def explain(suspect: Suspect) -> Verdict | None:
+def on_operand(suspect: Suspect) -> FindingDraft | None:
     live = Patch()
-    for read, hop in zip(suspect.trail, suspect.trail[1:], strict=False) if suspect.value.is_tensor else ():
-        if hop.via is None:
+    for read, step in zip(suspect.trail, suspect.trail[1:], strict=False) if suspect.value.is_tensor else ():
+        if step.via is None:
             continue
-        live += live_steps(suspect, hop.via, read)
-        uses = list(bindings.uses(hop.via)) if isinstance(read.site.node, ast.Name) and not read.keys else []
+        live += live_steps(suspect, step.via, read)
+        uses = list(bindings.uses(step.via)) if isinstance(read.site.node, ast.Name) and not read.keys else []
         for position, use in enumerate(uses):
-            is_own = use.scope.node is hop.via.target.scope.node or (use.scope.function is None and hop.via.is_global)
+            is_own = use.scope.node is step.via.target.scope.node or (use.scope.function is None and step.via.is_global)
             affected = [each for index, each in enumerate(uses) if index > position or each.scope.function]
             if (
                 is_own
@@ -41,11 +41,11 @@ def explain(suspect: Suspect) -> Verdict | None:
                 and (call := _discarded(use, suspect))
                 and _can_keep(use, affected, suspect)
             ):
-                remedy = Remedy(
+                fix = FixDraft(
                     f"Keep the result of `{call.text}`", text_edits.surround(call, f"{use.text} = ", "") + live
                 )
                 cause = wording.mark(call, "returns a copy, which is thrown away")
-                return wording.about(suspect, [remedy], cause=cause, culprit=use.text)
+                return wording.about(suspect, [fix], cause=cause, culprit=use.text)
     return None
 
 
@@ -53,7 +53,7 @@ def _can_keep(use: Site, affected: list[Site], suspect: Suspect) -> bool:
     """Later code may have run with the tensor as it is, and a trainable leaf would stop being one."""
     live = value_of(use).live
     is_leaf = tensors.is_tensor(live) and tensors.read(live, "requires_grad") and tensors.read(live, "is_leaf")
-    settled = {use.node, *(hop.site.node for hop in suspect.trail)}
+    settled = {use.node, *(step.site.node for step in suspect.trail)}
     return not is_leaf and Tolerance(suspect.aspect, suspect.want, settled).of_all(affected)
 
 
@@ -71,4 +71,4 @@ def _discarded(use: Site, suspect: Suspect) -> Site | None:
     return use.at(node) if reaches and isinstance(nodes.parent(node), ast.Expr) else None
 
 
-RULE = Rule(__name__, rank=20, explain=explain)
+RULE = Rule(__name__, rank=20, on_operand=on_operand)

@@ -19,10 +19,10 @@ from devdoctor.evidence.live import tensors
 from devdoctor.repair.propose import spelling, text_edits
 from devdoctor.repair.propose.patch import Patch
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
 
-def diagnose(failure: Failure) -> Verdict | None:
+def on_error(failure: Failure) -> FindingDraft | None:
     site = failure.site
     found = _stray_indices(failure.operation)
     if not found:
@@ -45,8 +45,8 @@ def diagnose(failure: Failure) -> Verdict | None:
     first = found[0]
     spans = [wording.mark_operand(first.operand, site), wording.origin(first)]
     related = lookahead.strays_ahead([], first.have, failure.program)  # what is selected may go on to meet the GPU
-    remedy = Remedy(f"Move the index to {first.want}", patch)
-    return Verdict(f"The index {wording.contrast(first)}", first.name, spans, [remedy], related=related)
+    fix = FixDraft(f"Move the index to {first.want}", patch)
+    return FindingDraft(f"The index {wording.contrast(first)}", first.name, spans, [fix], related=related)
 
 
 def _stray_indices(operation: Operation) -> list[Suspect]:
@@ -63,4 +63,4 @@ def _stray_indices(operation: Operation) -> list[Suspect]:
     return [Suspect(each, "device", home, base.name, operation.site) for each in strays]
 
 
-RULE = Rule(__name__, rank=30, symptoms=("device",), diagnose=diagnose, messages=r"indices should be either on cpu")
+RULE = Rule(__name__, rank=30, symptoms=("device",), on_error=on_error, messages=r"indices should be either on cpu")

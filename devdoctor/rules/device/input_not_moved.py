@@ -15,21 +15,21 @@ from __future__ import annotations
 from devdoctor.evidence.failure.suspects import Suspect
 from devdoctor.repair.propose.for_tensor import convert
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, Rule
 
 
-def explain(suspect: Suspect) -> Verdict | None:
+def on_operand(suspect: Suspect) -> FindingDraft | None:
     if suspect.aspect != "device" or not suspect.value.is_tensor:
         return None
     is_guess = suspect.value.device is None
     caveat = "Its device could not be read, but every other operand is in the right place." if is_guess else ""
     cause = wording.origin(suspect, "never moved after this" if suspect.have == "cpu" else "")
-    return wording.about(suspect, [wording.remedy(suspect, convert(suspect), caveat)], cause=cause)
+    return wording.about(suspect, [wording.conversion_fix(suspect, convert(suspect), caveat)], cause=cause)
 
 
 RULE = Rule(
     __name__,
     rank=90,
-    explain=explain,
+    on_operand=on_operand,
     messages=r"same device|two devices|Input type \(torch\.\w+Tensor\) and \w+ type \(torch\.cuda",
 )

@@ -24,10 +24,10 @@ from devdoctor.evidence.source import nodes
 from devdoctor.repair.propose import spelling, text_edits
 from devdoctor.repair.propose.patch import Patch
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
 
-def diagnose(failure: Failure) -> Verdict | None:
+def on_error(failure: Failure) -> FindingDraft | None:
     have, site = tensors.default_device(), failure.site
     made = _made_by_default(failure, have)
     passed = {each.placement.device for each in failure.operation.operands if not each.value.mixes_freely} - {None}
@@ -50,7 +50,7 @@ def diagnose(failure: Failure) -> Verdict | None:
     )
     callee = short_text(site.at(site.node.func) if isinstance(site.node, ast.Call) else site)
     setting = torch_defaults.device_setting(failure.program) if want == "cpu" else None
-    remedy = Remedy(
+    fix = FixDraft(
         f"Run that statement with {want} as the default device",
         patch,
         f"Whatever it makes without a device, its result perhaps, will be on {want}.",
@@ -61,7 +61,7 @@ def diagnose(failure: Failure) -> Verdict | None:
         wording.mark(setting, f"new tensors are on {have} from here on"),
     ]
     title = f"The default device is {have}, but `{short_text(site)}` needs a tensor of its own on {want}"
-    return Verdict(title, torch_defaults.name_of(setting) or callee, spans, [remedy])
+    return FindingDraft(title, torch_defaults.name_of(setting) or callee, spans, [fix])
 
 
 def _made_by_default(failure: Failure, default: str) -> Site | None:
@@ -81,4 +81,4 @@ def _made_by_default(failure: Failure, default: str) -> Site | None:
     return None
 
 
-RULE = Rule(__name__, rank=18, symptoms=("numpy", "device", "generator", "host-only"), diagnose=diagnose)
+RULE = Rule(__name__, rank=18, symptoms=("numpy", "device", "generator", "host-only"), on_error=on_error)

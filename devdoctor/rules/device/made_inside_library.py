@@ -17,27 +17,27 @@ from devdoctor.evidence.live import tensors
 from devdoctor.evidence.source import nodes
 from devdoctor.repair.propose import spelling, text_edits
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
 
-def diagnose(failure: Failure) -> Verdict | None:
+def on_error(failure: Failure) -> FindingDraft | None:
     site, record = failure.site, failure.program.record
     seen = record.failed.operands if record and record.failed else ()
     want = next((each.placement.device for each in seen if tensors.is_accelerator(each.placement.device)), None)
     for each in seen:
-        spot = each.device_origin
-        if each.placement.device != "cpu" or each.placement.shape == () or not spot or not spot.inside:
+        line = each.device_origin
+        if each.placement.device != "cpu" or each.placement.shape == () or not line or not line.inside:
             continue
-        made, statement = from_trace.site_of(spot, failure.program), nodes.statement(site.node)
-        if want and statement and made and made.node is site.node and not spot.is_download:
+        made, statement = from_trace.site_of(line, failure.program), nodes.statement(site.node)
+        if want and statement and made and made.node is site.node and not line.is_download:
             header = f"with {spelling.torch_name(site, 'device')}({spelling.device(site, want)}):"
             caveat = f"Whatever else this statement makes will be on {want} too."
-            remedy = Remedy(
+            fix = FixDraft(
                 f"Make {want} the default there", text_edits.wrap_in_block(site.at(statement), header), caveat
             )
-            title = f"`{short_text(site)}` makes a tensor on cpu inside {spot.inside}, but the rest is on {want}"
-            return Verdict(title, short_text(site), [wording.mark(site, str(each.placement))], [remedy])
+            title = f"`{short_text(site)}` makes a tensor on cpu inside {line.inside}, but the rest is on {want}"
+            return FindingDraft(title, short_text(site), [wording.mark(site, str(each.placement))], [fix])
     return None
 
 
-RULE = Rule(__name__, rank=95, symptoms=("device",), diagnose=diagnose)
+RULE = Rule(__name__, rank=95, symptoms=("device",), on_error=on_error)

@@ -17,10 +17,10 @@ from devdoctor.evidence.live import torch_names
 from devdoctor.evidence.source import nodes
 from devdoctor.repair.propose.for_tensor import convert
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, Rule
 
 
-def explain(suspect: Suspect) -> Verdict | None:
+def on_operand(suspect: Suspect) -> FindingDraft | None:
     origin = suspect.origin
     is_repeated = origin.scope.function is not None or bool(nodes.loops_around(origin.node))
     if suspect.aspect != "device" or not is_repeated or nodes.keyword(origin.node, "device"):
@@ -28,9 +28,12 @@ def explain(suspect: Suspect) -> Verdict | None:
     if operation_at(origin).name not in torch_names.FACTORIES:
         return None
     cause = wording.mark(origin, "made with no device")
-    return wording.about(suspect, [wording.remedy(suspect, convert(suspect))], cause=cause)
+    return wording.about(suspect, [wording.conversion_fix(suspect, convert(suspect))], cause=cause)
 
 
 RULE = Rule(
-    __name__, rank=80, explain=explain, messages=r"hidden tensors are not at the same device|self and mask to be on"
+    __name__,
+    rank=80,
+    on_operand=on_operand,
+    messages=r"hidden tensors are not at the same device|self and mask to be on",
 )

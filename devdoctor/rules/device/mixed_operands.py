@@ -16,10 +16,10 @@ from devdoctor.evidence.live import tensors
 from devdoctor.repair.propose import spelling, text_edits
 from devdoctor.repair.propose.patch import Patch
 from devdoctor.rules import wording
-from devdoctor.rules.rule import LAST_RESORT, Remedy, Rule, Verdict
+from devdoctor.rules.rule import LAST_RESORT, FindingDraft, FixDraft, Rule
 
 
-def diagnose(failure: Failure) -> Verdict | None:
+def on_error(failure: Failure) -> FindingDraft | None:
     operation, inner = failure.operation, failure.innermost
     operands = [each for each in operation.operands if str(each.placement)]
     deeper = [each for each in inner.tensors if str(each.placement)] if inner is not operation else []
@@ -36,14 +36,14 @@ def diagnose(failure: Failure) -> Verdict | None:
         else []
     )
     spans = [wording.mark_operand(each, failure.site) for each in operands[:6]] or [wording.mark(failure.site)]
-    odd, remedy = _widest(operation.tensors) if aspect == "dtype" else ([], None)
+    odd, fix = _widest(operation.tensors) if aspect == "dtype" else ([], None)
     culprit = (odd or operands)[0].name if operands else short_text(failure.site)
-    return Verdict(
-        f"`{short_text(failure.site)}` fails on the {aspect} of its operands", culprit, spans, [remedy], notes
+    return FindingDraft(
+        f"`{short_text(failure.site)}` fails on the {aspect} of its operands", culprit, spans, [fix], notes
     )
 
 
-def _widest(operands: list[Operand]) -> tuple[list[Operand], Remedy | None]:
+def _widest(operands: list[Operand]) -> tuple[list[Operand], FixDraft | None]:
     known = [
         each
         for each in operands
@@ -56,9 +56,9 @@ def _widest(operands: list[Operand]) -> tuple[list[Operand], Remedy | None]:
     )
     odd = [each for each in known if each.placement.dtype != want]
     patch = sum((text_edits.chain(each.site, spelling.conversion(each.site, "dtype", want)) for each in odd), Patch())
-    return odd, Remedy(
+    return odd, FixDraft(
         f"Cast the operands to {want} here", patch, "The cause was not found, so this may hide a mistake made earlier."
     )
 
 
-RULE = Rule(__name__, rank=LAST_RESORT, symptoms=("device", "dtype", "numpy"), diagnose=diagnose)
+RULE = Rule(__name__, rank=LAST_RESORT, symptoms=("device", "dtype", "numpy"), on_error=on_error)

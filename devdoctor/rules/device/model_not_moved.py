@@ -15,28 +15,30 @@ from devdoctor.evidence.flow import module_moves
 from devdoctor.evidence.live import libraries, modules
 from devdoctor.repair.propose.for_module import relocate
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
 
-def explain(suspect: Suspect) -> Verdict | None:
+def on_operand(suspect: Suspect) -> FindingDraft | None:
     if not modules.is_module(module := suspect.value.live):
         return None
     if any(map(libraries.is_offloaded, modules.submodules(module))):
-        advice = Remedy("Choose its device when you load it, with `device_map`")
+        advice = FixDraft("Choose its device when you load it, with `device_map`")
         return wording.about(suspect, [advice], notes=["It is quantized or offloaded, so `.to()` cannot move it."])
     last = module_moves.last_move_to(module, suspect.aspect, suspect.have, suspect.program)
     cause = wording.mark(last, f"this leaves it {wording.states(suspect)[0]}")
     caveat = f"You put it on {suspect.have} yourself; this takes it that you need it back." if last else ""
     never = "never moved after this" if suspect.aspect == "device" else ""
     return wording.about(
-        suspect, [wording.remedy(suspect, relocate(suspect), caveat)], cause=cause or wording.origin(suspect, never)
+        suspect,
+        [wording.conversion_fix(suspect, relocate(suspect), caveat)],
+        cause=cause or wording.origin(suspect, never),
     )
 
 
 RULE = Rule(
     __name__,
     rank=60,
-    explain=explain,
+    on_operand=on_operand,
     messages=r"Input type \(torch\.cuda\.\w+\) and \w+ type \(torch\.\w+Tensor|weight is on cpu|"
     r"devices in metric|must have its parameters",
 )

@@ -15,21 +15,21 @@ from devdoctor.evidence.flow import trail
 from devdoctor.evidence.source import nodes
 from devdoctor.repair.propose.for_tensor import convert
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, Rule
 
 
-def explain(suspect: Suspect) -> Verdict | None:
+def on_operand(suspect: Suspect) -> FindingDraft | None:
     origin = suspect.origin
     is_explicit = trail.decides(origin, "device") or nodes.keyword(origin.node, "device")
     if suspect.aspect != "device" or not suspect.value.is_tensor or not is_explicit or suspect.trail[-1].keys:
         return None
     cause = wording.mark(origin, f"this puts it on {suspect.have}")
-    return wording.about(suspect, [wording.remedy(suspect, convert(suspect))], cause=cause)
+    return wording.about(suspect, [wording.conversion_fix(suspect, convert(suspect))], cause=cause)
 
 
 RULE = Rule(
     __name__,
     rank=70,
-    explain=explain,
+    on_operand=on_operand,
     messages=r"cuda:\d+ and cuda:\d+|on cuda:\d+, different from other tensors on cuda",
 )

@@ -26,10 +26,10 @@ from devdoctor.evidence.source import nodes
 from devdoctor.repair.propose import for_history, text_edits
 from devdoctor.repair.propose.patch import Patch
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
 
-def diagnose(failure: Failure) -> Verdict | None:
+def on_error(failure: Failure) -> FindingDraft | None:
     wrong = [each for each in failure.operation.tensors if _calls(each, failure)]
     if not wrong:
         return None
@@ -41,17 +41,17 @@ def diagnose(failure: Failure) -> Verdict | None:
         for each in operation.tensors
     ]
     chosen = {each.site: each for each in reversed([*wrong, *later]) if _calls(each, failure)}
-    fixes = {site: _convert(each, _calls(each, failure)) for site, each in chosen.items()}
-    patch = sum((each.patch for each in reversed(fixes.values())), Patch()) if fixes[first.site].patch else Patch()
+    by_site = {site: _convert(each, _calls(each, failure)) for site, each in chosen.items()}
+    patch = sum((each.patch for each in reversed(by_site.values())), Patch()) if by_site[first.site].patch else Patch()
     name = _collection_name(first.site) if first.operand.keys else first.name
     reasons = {".detach()": "tracks gradients", ".float()": "is bfloat16", ".cpu()": f"is on {first.have}"}
     why = " and ".join(text for call, text in reasons.items() if call in _calls(first.operand, failure))
     subject = f"Each tensor in `{name}`" if first.operand.keys else f"`{name}`"
-    remedy = Remedy(fixes[first.site].label, patch, fixes[first.site].caveat)
+    fix = FixDraft(by_site[first.site].label, patch, by_site[first.site].caveat)
     if ".detach()" in _calls(first.operand, failure) and losses.feeds_backward(failure.site):
-        remedy = Remedy("Write this part in torch: it goes into the loss, and `.detach()` would cut its gradient")
-    return Verdict(
-        f"{subject} {why}, so NumPy cannot read it", name, [wording.mark_operand(first.operand, failure.site)], [remedy]
+        fix = FixDraft("Write this part in torch: it goes into the loss, and `.detach()` would cut its gradient")
+    return FindingDraft(
+        f"{subject} {why}, so NumPy cannot read it", name, [wording.mark_operand(first.operand, failure.site)], [fix]
     )
 
 
@@ -88,25 +88,25 @@ def _calls(operand: Operand, failure: Failure) -> str:
 def _tracks_gradients(operand: Operand) -> bool | None:
     if operand.value.is_live:
         return bool(tensors.read(operand.value.live, "requires_grad"))
-    for hop in Suspect(operand, "device", "cpu", "", operand.site).trail:
-        if nodes.called_name(hop.site.node) == "detach" or getattr(hop.site.node, "attr", "") == "data":
+    for step in Suspect(operand, "device", "cpu", "", operand.site).trail:
+        if nodes.called_name(step.site.node) == "detach" or getattr(step.site.node, "attr", "") == "data":
             return False
-        if tensors.is_tensor(live := value_of(hop.site).live) and operand.placement.dtype in tensors.FLOATS:
+        if tensors.is_tensor(live := value_of(step.site).live) and operand.placement.dtype in tensors.FLOATS:
             return bool(tensors.read(live, "requires_grad"))
     return None
 
 
-def _convert(operand: Operand, calls: str) -> Remedy:
+def _convert(operand: Operand, calls: str) -> FixDraft:
     if not operand.keys:
-        return Remedy(f"Convert a copy with `{calls}`", text_edits.chain(operand.site, calls))
+        return FixDraft(f"Convert a copy with `{calls}`", text_edits.chain(operand.site, calls))
     if isinstance(node := operand.site.node, ast.ListComp) and len(operand.keys) == 1:
-        return Remedy(f"Convert each with `{calls}`", text_edits.chain(operand.site.at(node.elt), calls))
+        return FixDraft(f"Convert each with `{calls}`", text_edits.chain(operand.site.at(node.elt), calls))
     if patch := for_history.record_numbers(operand):
-        return Remedy("Record Python numbers instead of tensors", patch)
+        return FixDraft("Record Python numbers instead of tensors", patch)
     live = value_of(operand.site).live
     members = [each for _, each in modules.children(live, MAX_ITEMS)]
     is_flat = len(operand.keys) == 1 and all(map(tensors.is_tensor, members)) and safe_read.length(live)
-    return Remedy(
+    return FixDraft(
         f"Convert each with `{calls}`", for_history.convert_each(operand.site, live, calls) if is_flat else Patch()
     )
 
@@ -115,6 +115,6 @@ RULE = Rule(
     __name__,
     rank=30,
     symptoms=("numpy",),
-    diagnose=diagnose,
+    on_error=on_error,
     messages=r"tensor to numpy|numpy\(\) on Tensor|unsupported ScalarType",
 )

@@ -17,18 +17,18 @@ from devdoctor.repair.propose import spelling, text_edits
 from devdoctor.repair.propose.for_tensor import convert
 from devdoctor.repair.propose.patch import Patch
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
 
-def explain(suspect: Suspect) -> Verdict | None:
+def on_operand(suspect: Suspect) -> FindingDraft | None:
     is_target = suspect.value.is_tensor and suspect.value.device and aliasing.is_write(suspect.site)
     if suspect.aspect != "device" or not is_target or convert(suspect):
         return None
     others = [each for each in operation_at(suspect.met_at).tensors if each.placement.device == suspect.want]
     call = spelling.conversion(suspect.met_at, "device", suspect.have)
     patch = sum((text_edits.chain(each.site, call) for each in others if not each.keys), Patch())
-    remedy = Remedy(f"Bring the new values to {suspect.have}, where `{suspect.name}` is", patch)
-    return dataclasses.replace(wording.about(suspect, [remedy], cause=wording.origin(suspect)), leaves_suspect=True)
+    fix = FixDraft(f"Bring the new values to {suspect.have}, where `{suspect.name}` is", patch)
+    return dataclasses.replace(wording.about(suspect, [fix], cause=wording.origin(suspect)), leaves_suspect=True)
 
 
-RULE = Rule(__name__, rank=65, explain=explain)
+RULE = Rule(__name__, rank=65, on_operand=on_operand)

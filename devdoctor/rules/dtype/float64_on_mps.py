@@ -13,29 +13,29 @@ from devdoctor.evidence.live import torch_names
 from devdoctor.repair.propose import spelling, text_edits
 from devdoctor.repair.propose.for_tensor import at_expression
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
 
-def diagnose(failure: Failure) -> Verdict | None:
+def on_error(failure: Failure) -> FindingDraft | None:
     site, operation = failure.site, failure.operation
     if operation.name in torch_names.FACTORIES:
-        remedy = Remedy(
+        fix = FixDraft(
             "Make it in float32", text_edits.set_keyword(site, "dtype", spelling.torch_name(site, "float32"))
         )
-        return Verdict(
+        return FindingDraft(
             f"`{short_text(site)}` is float64, which MPS does not have",
             short_text(site),
             [wording.mark(site)],
-            [remedy],
+            [fix],
         )
     operand = operation.operand("self")
     if operand is None or operand.placement.dtype not in ("float64", None):
         return None
     suspect = wording.needs(failure, operand, "float32")
-    remedy = wording.remedy(suspect, at_expression(suspect, suspect.trail[0], "before it is moved"))
+    fix = wording.conversion_fix(suspect, at_expression(suspect, suspect.trail[0], "before it is moved"))
     return wording.about(
-        suspect, [remedy], title=f"`{suspect.name}` is float64, which MPS does not have", cause=wording.origin(suspect)
+        suspect, [fix], title=f"`{suspect.name}` is float64, which MPS does not have", cause=wording.origin(suspect)
     )
 
 
-RULE = Rule(__name__, symptoms=("mps",), diagnose=diagnose, messages=r"MPS framework doesn't support float64")
+RULE = Rule(__name__, symptoms=("mps",), on_error=on_error, messages=r"MPS framework doesn't support float64")

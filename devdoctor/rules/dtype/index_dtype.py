@@ -16,10 +16,10 @@ from devdoctor.evidence.infer.operations import Operand
 from devdoctor.evidence.live import tensors, torch_names
 from devdoctor.repair.propose.for_tensor import convert
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
 
-def diagnose(failure: Failure) -> Verdict | None:
+def on_error(failure: Failure) -> FindingDraft | None:
     operand, taker = _indices(failure)
     if operand is None or operand.placement.dtype in ("int64", None):
         return None
@@ -29,7 +29,7 @@ def diagnose(failure: Failure) -> Verdict | None:
     if is_whole is False or (operand.value.is_live and tensors.read(operand.value.live, "requires_grad")):
         notes = [f"These are computed values, not ids. {wording.SILENCES}"]
         return wording.about(
-            suspect, [Remedy("Pass the ids themselves")], title=title, cause=wording.origin(suspect), notes=notes
+            suspect, [FixDraft("Pass the ids themselves")], title=title, cause=wording.origin(suspect), notes=notes
         )
     caveat = "" if is_complete else "Not all the values could be read; any fraction among the rest would be cut off."
     base = failure.operation.operand("self")
@@ -37,7 +37,7 @@ def diagnose(failure: Failure) -> Verdict | None:
         suspect = wording.needs(failure, operand, "bool", taker)
         caveat = "It holds only 0 and 1, so this takes it for a mask. As int64 it would pick rows 0 and 1."
     return wording.about(
-        suspect, [wording.remedy(suspect, convert(suspect), caveat)], title=title, cause=wording.origin(suspect)
+        suspect, [wording.conversion_fix(suspect, convert(suspect), caveat)], title=title, cause=wording.origin(suspect)
     )
 
 
@@ -68,6 +68,6 @@ RULE = Rule(
     __name__,
     rank=26,
     symptoms=("dtype",),
-    diagnose=diagnose,
+    on_error=on_error,
     messages=r"'indices' to have|used as indices|for index|index tensor",
 )

@@ -19,16 +19,16 @@ from devdoctor.evidence.infer.operations import operation_at
 from devdoctor.evidence.live import tensors, torch_names
 from devdoctor.repair.propose.for_tensor import convert
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, Rule
 
 
-def explain(suspect: Suspect) -> Verdict | None:
+def on_operand(suspect: Suspect) -> FindingDraft | None:
     if suspect.aspect != "dtype" or not suspect.value.is_tensor:
         return None
     if suspect.have.startswith("complex"):
         return None  # a cast would drop the imaginary part
     return wording.about(
-        suspect, [wording.remedy(suspect, convert(suspect), _loss(suspect))], cause=wording.origin(suspect)
+        suspect, [wording.conversion_fix(suspect, convert(suspect), _loss(suspect))], cause=wording.origin(suspect)
     )
 
 
@@ -45,7 +45,7 @@ def _loss(suspect: Suspect) -> str:
 RULE = Rule(
     __name__,
     rank=90,
-    explain=explain,
+    on_operand=on_operand,
     messages=r"same dtype|scalar type (?:Double|Float|Half|BFloat16)|Input type \((?!torch\.\w+Tensor)|"
     r"match weight dtype|dtypes match",
 )

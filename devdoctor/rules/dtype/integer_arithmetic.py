@@ -21,21 +21,21 @@ from devdoctor.repair.propose import text_edits
 from devdoctor.repair.propose.for_tensor import Conversion, at_expression, convert
 from devdoctor.repair.propose.patch import Patch
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
 
-def diagnose(failure: Failure) -> Verdict | None:
+def on_error(failure: Failure) -> FindingDraft | None:
     operation = failure.operation
     integral = [each for each in operation.tensors if each.placement.dtype in (*tensors.INTEGERS, "bool")]
     in_place = operation.name.endswith("_") and bool(integral) and integral[0].role == "self"
-    is_mixed = len(integral) < len(operation.tensors) or any(each.placement.dtype for each in operation.holders)
+    is_mixed = len(integral) < len(operation.tensors) or any(each.placement.dtype for each in operation.module_likes)
     if not integral or not operation.name or operation.name in torch_names.TAKE_INDICES or (is_mixed and not in_place):
         return None
     want = next((each.placement.dtype for each in operation.tensors if each.placement.dtype in tensors.FLOATS), None)
     suspects = [wording.needs(failure, each, want or tensors.default_dtype()) for each in integral]
     first = suspects[0]
     if in_place:
-        remedy = _before_writing(first)
+        fix = _before_writing(first)
         title = f"`{first.name}` is {first.have}, so it cannot hold a floating-point result in place"
     else:
         casts = [at_expression(each, each.trail[0], "for this operation") for each in suspects]
@@ -43,9 +43,9 @@ def diagnose(failure: Failure) -> Verdict | None:
         caveat = (
             "These are class numbers from `argmax`; no gradient flows through them." if _is_prediction(first) else ""
         )
-        remedy = Remedy(f"Cast `{first.name}` to {first.want} for this operation", patch, caveat)
+        fix = FixDraft(f"Cast `{first.name}` to {first.want} for this operation", patch, caveat)
         title = f"`{first.name}` is {first.have}, but `{operation.name}` needs floating point"
-    return wording.about(first, [remedy], title=title, cause=wording.origin(first))
+    return wording.about(first, [fix], title=title, cause=wording.origin(first))
 
 
 def _of_temporary(suspect: Suspect) -> Conversion | None:
@@ -56,22 +56,24 @@ def _is_prediction(suspect: Suspect) -> bool:
     return nodes.called_name(suspect.origin.node) in ("argmax", "argmin")
 
 
-def _before_writing(suspect: Suspect) -> Remedy:
+def _before_writing(suspect: Suspect) -> FixDraft:
     conversion, statement = convert(suspect), nodes.statement(suspect.site.node)
     if conversion := conversion or _of_temporary(suspect):
-        return wording.remedy(suspect, conversion)
-    is_borrowed = any(hop.via and hop.via.kind != "assignment" for hop in suspect.trail)  # the write is for another
+        return wording.conversion_fix(suspect, conversion)
+    is_borrowed = any(step.via and step.via.kind != "assignment" for step in suspect.trail)  # the write is for another
     if statement is None or is_borrowed or not isinstance(suspect.site.node, ast.Name | ast.Attribute):
-        return wording.remedy(suspect, None)
+        return wording.conversion_fix(suspect, None)
     name, cast = suspect.site.text, torch_names.CAST_METHODS[suspect.want]
     patch = text_edits.insert_before(suspect.site.at(statement), f"{name} = {name}.{cast}()")
-    return Remedy(f"Cast `{name}` to {suspect.want} first", patch, "Other names for the same tensor keep the integers.")
+    return FixDraft(
+        f"Cast `{name}` to {suspect.want} first", patch, "Other names for the same tensor keep the integers."
+    )
 
 
 RULE = Rule(
     __name__,
     rank=40,
     symptoms=("dtype",),
-    diagnose=diagnose,
+    on_error=on_error,
     messages=r"not implemented for '[\w.]*(?:Long|Int|Short|Char|Byte|Bool)|can't be cast|infer output dtype",
 )

@@ -15,10 +15,10 @@ from devdoctor.evidence.live import tensors
 from devdoctor.repair.propose.for_tensor import at_expression
 from devdoctor.repair.propose.patch import Patch
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
 
-def diagnose(failure: Failure) -> Verdict | None:
+def on_error(failure: Failure) -> FindingDraft | None:
     masks = [each for each in _masks(failure.operation) if each.placement.dtype not in ("bool", None)]
     if not masks:
         return None
@@ -26,16 +26,16 @@ def diagnose(failure: Failure) -> Verdict | None:
     casts = (at_expression(each, each.trail[0], "") for each in suspects)
     is_binary = all(tensors.is_binary(each.value.live) for each in masks)
     caveat = "" if is_binary else "Every value other than 0 becomes true."
-    if isinstance(masks[0].role, str) and "_mask" in masks[0].role and failure.operation.holders:
+    if isinstance(masks[0].role, str) and "_mask" in masks[0].role and failure.operation.module_likes:
         caveat = "In torch's attention layers true means hidden. If your 1 means a real token, use `mask == 0`."
     if failure.operation.name.startswith("bit"):
         caveat = "Check the operator first: `&` and `|` bind tighter than `==`, and `^` is no power."
     first = suspects[0]
-    remedy = Remedy(
+    fix = FixDraft(
         f"Cast `{first.name}` to bool where it is used", sum((each.patch for each in casts if each), Patch()), caveat
     )
     return wording.about(
-        first, [remedy], title=f"`{first.name}` is {first.have}, but a mask must be bool", cause=wording.origin(first)
+        first, [fix], title=f"`{first.name}` is {first.have}, but a mask must be bool", cause=wording.origin(first)
     )
 
 
@@ -55,6 +55,6 @@ RULE = Rule(
     __name__,
     rank=27,
     symptoms=("dtype",),
-    diagnose=diagnose,
+    on_error=on_error,
     messages=r"boolean (?:tensor|masks?)|attn_mask|bitwise_\w+\" not impl|only implemented on integer",
 )

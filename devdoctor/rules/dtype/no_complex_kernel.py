@@ -10,18 +10,18 @@ from __future__ import annotations
 from devdoctor.evidence.failure.failure import Failure
 from devdoctor.repair.propose import text_edits
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
 
-def diagnose(failure: Failure) -> Verdict | None:
+def on_error(failure: Failure) -> FindingDraft | None:
     operation = failure.operation
     operand = next((each for each in operation.tensors if (each.placement.dtype or "").startswith("complex")), None)
     if operand is None or "omplex" not in failure.message:
         return None
     suspect = wording.needs(failure, operand, "float32")
     partners = {each.placement.dtype for each in operation.tensors} - {suspect.have}
-    remedies = [
-        Remedy(
+    fixes = [
+        FixDraft(
             f"Use the magnitude of `{suspect.name}`", text_edits.chain(operand.site, ".abs()"), "This drops the phase."
         )
     ]
@@ -30,7 +30,7 @@ def diagnose(failure: Failure) -> Verdict | None:
     title = f"`{suspect.name}` is {suspect.have}, but `{operation.name or 'this operation'}` needs real numbers"
     notes = ["A cast to float would drop the imaginary part."]
     return wording.about(
-        suspect, [] if operand.keys else remedies, title=title, cause=wording.origin(suspect), notes=notes
+        suspect, [] if operand.keys else fixes, title=title, cause=wording.origin(suspect), notes=notes
     )
 
 
@@ -38,6 +38,6 @@ RULE = Rule(
     __name__,
     rank=22,
     symptoms=("dtype",),
-    diagnose=diagnose,
+    on_error=on_error,
     messages=r"not implemented for '[\w.]*Complex|for complex types?|result type Complex",
 )

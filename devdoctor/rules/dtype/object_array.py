@@ -21,13 +21,13 @@ from devdoctor.evidence.program.scopes import Site
 from devdoctor.evidence.source import nodes
 from devdoctor.repair.propose import text_edits
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
 _SAMPLE = 10_000
 _EXACT_IN_FLOAT32 = 2**24
 
 
-def diagnose(failure: Failure) -> Verdict | None:
+def on_error(failure: Failure) -> FindingDraft | None:
     node = nodes.argument(failure.site.node, 0, "data")
     if node is None or not failure.operation.name:
         return None
@@ -35,26 +35,26 @@ def diagnose(failure: Failure) -> Verdict | None:
     name, array = short_text(site), value_of(site)
     if array.kind == "array" and array.is_live:
         flat = sys.modules["numpy"].ndarray.__dict__["flat"].__get__(array.live)
-        remedy = _for_members(site, list(itertools.islice(flat, _SAMPLE)))
+        fix = _for_members(site, list(itertools.islice(flat, _SAMPLE)))
     else:
-        remedy = _cast(site, "float32", "This takes every column for a number that float32 can hold; text would fail.")
+        fix = _cast(site, "float32", "This takes every column for a number that float32 can hold; text would fail.")
     title = f"`{name}` is an array of Python objects, which a tensor cannot hold"
-    return Verdict(title, name, [wording.mark(site, "dtype object")], [remedy])
+    return FindingDraft(title, name, [wording.mark(site, "dtype object")], [fix])
 
 
-def _for_members(site: Site, members: list[Any]) -> Remedy:
+def _for_members(site: Site, members: list[Any]) -> FixDraft:
     numpy = sys.modules["numpy"]
     kinds = {type(each) for each in members}
     if odd := next((each for each in kinds if not issubclass(each, int | float | numpy.number | numpy.bool_)), None):
-        return Remedy(f"Encode or pad its {safe_read.class_name(odd)} entries first")
+        return FixDraft(f"Encode or pad its {safe_read.class_name(odd)} entries first")
     if not any(issubclass(each, float | numpy.floating) for each in kinds):
         return _cast(site, "int64")
     is_exact = all(abs(each) <= _EXACT_IN_FLOAT32 for each in members if safe_read.is_a(each, int))
     return _cast(site, "float32", "" if is_exact else "Its largest integers would be rounded.")
 
 
-def _cast(site: Site, dtype: str, caveat: str = "") -> Remedy:
-    return Remedy(f"Convert it to {dtype} first", text_edits.chain(site, f'.astype("{dtype}")'), caveat)
+def _cast(site: Site, dtype: str, caveat: str = "") -> FixDraft:
+    return FixDraft(f"Convert it to {dtype} first", text_edits.chain(site, f'.astype("{dtype}")'), caveat)
 
 
-RULE = Rule(__name__, symptoms=("object-array",), diagnose=diagnose, messages=r"numpy\.object_")
+RULE = Rule(__name__, symptoms=("object-array",), on_error=on_error, messages=r"numpy\.object_")

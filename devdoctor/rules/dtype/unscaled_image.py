@@ -13,31 +13,31 @@ from devdoctor.evidence.failure.suspects import Suspect
 from devdoctor.evidence.live import tensors
 from devdoctor.repair.propose import spelling, text_edits
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
 
-def explain(suspect: Suspect) -> Verdict | None:
+def on_operand(suspect: Suspect) -> FindingDraft | None:
     if suspect.have != "uint8" or suspect.want not in tensors.FLOATS or suspect.operand.keys:
         return None
     if tensors.is_binary(suspect.value.live):
         return None
     passed = [
-        hop.site
-        for hop in suspect.trail
-        if hop.via and hop.via.kind == "parameter" and not hop.is_target and not hop.keys
+        step.site
+        for step in suspect.trail
+        if step.via and step.via.kind == "parameter" and not step.is_target and not step.keys
     ]
     site = passed[-1] if passed else suspect.site
     patch = text_edits.chain(site, spelling.conversion(site, "dtype", suspect.want) + ".div(255)")
     caveat = "This takes it that the model expects values from 0 to 1. Add any normalisation that training used."
-    remedy = Remedy(f"Cast `{suspect.name}` to {suspect.want} and scale it", patch, caveat)
+    fix = FixDraft(f"Cast `{suspect.name}` to {suspect.want} and scale it", patch, caveat)
     notes = ["A cast alone would run, with values up to 255."]
-    return Verdict(
+    return FindingDraft(
         wording.contrast(suspect),
         suspect.name,
         [wording.mark_operand(suspect.operand, suspect.met_at), wording.origin(suspect)],
-        [remedy],
+        [fix],
         notes,
     )
 
 
-RULE = Rule(__name__, rank=30, explain=explain, messages=r"unsigned char|uint8_t|ByteTensor\) and|Byte and Float")
+RULE = Rule(__name__, rank=30, on_operand=on_operand, messages=r"unsigned char|uint8_t|ByteTensor\) and|Byte and Float")

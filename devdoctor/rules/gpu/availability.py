@@ -16,7 +16,7 @@ from devdoctor.evidence.live import libraries, nvml, safe_read
 from devdoctor.evidence.live.walk import SAMPLE
 from devdoctor.evidence.program.scopes import Program, Site
 from devdoctor.evidence.source import nodes
-from devdoctor.findings import Key, Path
+from devdoctor.findings import ObjectPath, PathKey
 
 _CUDA = re.compile(r"cuda(?::(\d+))?")
 _TAKE_A_KIND = ("autocast", "GradScaler", "print", "startswith")  # there "cuda" asks for no device
@@ -92,24 +92,28 @@ def uncalled_checks(program: Program) -> list[Site]:
     return [each for each in mentions if getattr(nodes.parent(each.node), "func", None) is not each.node]
 
 
-def settings(program: Program, count: int) -> Iterator[tuple[Path, object]]:
+def settings(program: Program, count: int) -> Iterator[tuple[ObjectPath, object]]:
     """The variables, attributes, dict entries and default arguments that hold one of the missing devices."""
     named = [
-        (Path(name), each) for name, each in list(program.namespace.items()) if type(name) is str and name[:1] != "_"
+        (ObjectPath(name), each)
+        for name, each in list(program.namespace.items())
+        if type(name) is str and name[:1] != "_"
     ]
     for path, value in named:  # which grows as it is read
         if is_missing(value, count):
             yield path, value
         elif safe_read.is_a(value, type) and libraries.package_of(value) == "__main__" and not path.keys:
             named += [
-                (path.child(Key("attribute", name)), each) for name, each in safe_read.class_fields(value).items()
+                (path.child(PathKey("attribute", name)), each) for name, each in safe_read.class_fields(value).items()
             ]
         elif type(value) is types.FunctionType and value.__globals__ is program.namespace:
-            defaults = path.child(Key("attribute", "__defaults__"))
+            defaults = path.child(PathKey("attribute", "__defaults__"))
             named += [(defaults.child(key), each) for key, each in safe_read.items(value.__defaults__)]
     for found in program.inventory:
         is_opened = libraries.may_hold_tensors(type(found.obj))
-        attributes = [(Key("attribute", key), each) for key, each in safe_read.fields(found.obj).items() if is_opened]
+        attributes = [
+            (PathKey("attribute", key), each) for key, each in safe_read.fields(found.obj).items() if is_opened
+        ]
         entries = safe_read.items(safe_read.as_dict(found.obj), SAMPLE)
         yield from ((found.path.child(key), each) for key, each in attributes + entries if is_missing(each, count))
 

@@ -13,20 +13,20 @@ from devdoctor.evidence.failure.failure import Failure
 from devdoctor.evidence.infer.operations import short_text
 from devdoctor.repair.propose import text_edits
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
 
-def diagnose(failure: Failure) -> Verdict | None:
+def on_error(failure: Failure) -> FindingDraft | None:
     frame, site = failure.frame_in("torch.serialization", "_validate_device"), failure.site
     if frame is None:
         return None
     location = frame.variables.get("location")
     if failure.operation.name == "load" and len(getattr(site.node, "args", ())) < 2:
-        remedy = Remedy("Load it to the CPU", text_edits.set_keyword(site, "map_location", '"cpu"'))
+        fix = FixDraft("Load it to the CPU", text_edits.set_keyword(site, "map_location", '"cpu"'))
     else:
-        remedy = Remedy('Load it with `torch.load(..., map_location="cpu")`, or save it again from the CPU')
+        fix = FixDraft('Load it with `torch.load(..., map_location="cpu")`, or save it again from the CPU')
     title = f"`{short_text(site)}` puts tensors on {location if type(location) is str else 'a GPU'}, which is not here"
-    return Verdict(title, short_text(site), [wording.mark(site)], [remedy])
+    return FindingDraft(title, short_text(site), [wording.mark(site)], [fix])
 
 
-RULE = Rule(__name__, rank=2, symptoms=("checkpoint",), diagnose=diagnose, messages=r"Attempting to deserialize object")
+RULE = Rule(__name__, rank=2, symptoms=("checkpoint",), on_error=on_error, messages=r"Attempting to deserialize object")

@@ -13,37 +13,39 @@ from devdoctor.evidence.failure.failure import Failure
 from devdoctor.evidence.infer.operations import short_text
 from devdoctor.rules import wording
 from devdoctor.rules.gpu import ranges
-from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
 _RESTART = "CUDA is unusable in this kernel from now on: restart it."
 
 
-def diagnose(failure: Failure) -> Verdict | None:
+def on_error(failure: Failure) -> FindingDraft | None:
     innocent = wording.mark(failure.site, "reported here, but this line is probably innocent")
     overrun = ranges.first_overrun(failure.program)
     if overrun is None:
-        advice = Remedy("Restart, and run the cell with `%%devcheck`, which names the line and the value")
+        advice = FixDraft("Restart, and run the cell with `%%devcheck`, which names the line and the value")
         notes = [_RESTART, "Nothing that is still readable on the CPU shows the cause."]
-        verdict = Verdict(
+        draft = FindingDraft(
             "A GPU kernel met a value out of range", short_text(failure.site), [innocent], [advice], notes
         )
-        return verdict if "asserted" in failure.symptoms else None  # cuBLAS has other reasons to fail
+        return draft if "asserted" in failure.symptoms else None  # cuBLAS has other reasons to fail
     name, limit = overrun.suspect.name, overrun.limit
     counts_from_one = (overrun.lowest, overrun.highest) == (1, limit)
-    advice = Remedy(
+    advice = FixDraft(
         f"Subtract 1 from `{name}`, and restart"
         if counts_from_one
         else f"Correct `{name}` or the number of {overrun.unit}, and restart"
     )
     allowed = f"{limit} {overrun.unit} allow only 0 to {limit - 1}"
     title = f"`{name}` runs from {overrun.lowest} to {overrun.highest}, but {allowed}"
-    return Verdict(title, name, [wording.mark(overrun.suspect.site, "out of range"), innocent], [advice], [_RESTART])
+    return FindingDraft(
+        title, name, [wording.mark(overrun.suspect.site, "out of range"), innocent], [advice], [_RESTART]
+    )
 
 
 RULE = Rule(
     __name__,
     rank=0,
     symptoms=("asserted", "cublas"),
-    diagnose=diagnose,
+    on_error=on_error,
     messages=r"device-side assert|Assertion `.*` failed|CUBLAS_STATUS",
 )

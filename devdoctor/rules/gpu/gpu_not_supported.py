@@ -12,18 +12,18 @@ import torch
 from devdoctor.evidence.failure.failure import Failure
 from devdoctor.evidence.infer.operations import short_text
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
 
-def diagnose(failure: Failure) -> Verdict | None:
+def on_error(failure: Failure) -> FindingDraft | None:
     if not torch.cuda.is_initialized():
         return None
     card, built = torch.cuda.get_device_properties(torch.cuda.current_device()), torch.cuda.get_arch_list()
     own = f"sm_{card.major}{card.minor}"
     lacking = "An extension or library" if own in built else f"torch {torch.__version__}"
     notes = [f"torch was built for {', '.join(built)}."]
-    advice = Remedy(f"Choose another GPU, or install a build for {own}")
-    return Verdict(
+    advice = FixDraft(f"Choose another GPU, or install a build for {own}")
+    return FindingDraft(
         f"{lacking} has no kernels for the {card.name} ({own})",
         short_text(failure.site),
         [wording.mark(failure.site)],
@@ -32,4 +32,4 @@ def diagnose(failure: Failure) -> Verdict | None:
     )
 
 
-RULE = Rule(__name__, rank=2, symptoms=("no-image",), diagnose=diagnose, messages=r"no kernel image|NoKernelImage")
+RULE = Rule(__name__, rank=2, symptoms=("no-image",), on_error=on_error, messages=r"no kernel image|NoKernelImage")

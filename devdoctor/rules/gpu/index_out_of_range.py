@@ -10,10 +10,10 @@ from __future__ import annotations
 
 from devdoctor.evidence.failure.failure import Failure
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
 
-def diagnose(failure: Failure) -> Verdict | None:
+def on_error(failure: Failure) -> FindingDraft | None:
     bad = failure.program.record and failure.program.record.bad_index
     if not bad:
         return None
@@ -24,9 +24,9 @@ def diagnose(failure: Failure) -> Verdict | None:
     else:
         advice = f"Correct `{bad.name}`, or the size of what it indexes"
     span = bad.span or wording.mark(failure.site)
-    return Verdict(
-        str(bad), bad.name, [span], [Remedy(advice)], ["The GPU never saw it, so there is no need to restart."]
+    return FindingDraft(
+        str(bad), bad.name, [span], [FixDraft(advice)], ["The GPU never saw it, so there is no need to restart."]
     )
 
 
-RULE = Rule(__name__, rank=0, symptoms=("stopped",), diagnose=diagnose, messages=r"stopped before it reached the GPU")
+RULE = Rule(__name__, rank=0, symptoms=("stopped",), on_error=on_error, messages=r"stopped before it reached the GPU")

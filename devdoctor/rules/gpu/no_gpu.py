@@ -25,10 +25,10 @@ from devdoctor.repair.propose import kernel_steps, spelling, text_edits
 from devdoctor.repair.propose.patch import Patch
 from devdoctor.rules import wording
 from devdoctor.rules.gpu import availability
-from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
 
-def diagnose(failure: Failure) -> Verdict | None:
+def on_error(failure: Failure) -> FindingDraft | None:
     program = failure.program
     count = torch.cuda.device_count() if "ordinal" in failure.symptoms else 0
     asked, uncalled = availability.requests(program, count), [] if count else availability.uncalled_checks(program)
@@ -62,18 +62,18 @@ def diagnose(failure: Failure) -> Verdict | None:
         wording.mark(each, "asked for here") for each in asked[:1] if not nodes.contains(failure.site.node, each.node)
     ]
     if count:
-        remedy = Remedy("Use the first GPU", patch, "If others share this machine, check that it is free.")
-        return Verdict(
-            f"`{culprit}` asks for {wanted}, but the last GPU here is cuda:{count - 1}", culprit, spans, [remedy]
+        fix = FixDraft("Use the first GPU", patch, "If others share this machine, check that it is free.")
+        return FindingDraft(
+            f"`{culprit}` asks for {wanted}, but the last GPU here is cuda:{count - 1}", culprit, spans, [fix]
         )
-    remedy = Remedy(
+    fix = FixDraft(
         "Use the GPU where there is one, and else the CPU", patch, "Here that is the CPU, which is much slower."
     )
-    return Verdict(
+    return FindingDraft(
         f"`{culprit}` asks for {wanted}, but there is no usable GPU",
         culprit,
         spans,
-        [remedy],
+        [fix],
         [availability.why_no_gpu()],
     )
 
@@ -113,6 +113,6 @@ RULE = Rule(
     __name__,
     rank=3,
     symptoms=("no-gpu", "ordinal"),
-    diagnose=diagnose,
+    on_error=on_error,
     messages=r"No CUDA GPUs|not compiled with CUDA|no NVIDIA driver|driver .* too old|invalid device ordinal",
 )

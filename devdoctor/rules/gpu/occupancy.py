@@ -28,18 +28,18 @@ class Hoard:
 
 @dataclass(frozen=True)
 class Occupancy:
-    holders: list[tuple[str, int]]  # in words and in bytes, largest first
+    users: list[tuple[str, int]]  # in words and in bytes, largest first
     records: int  # the bytes that only IPython's output history and the traceback hold
     hoards: list[Hoard]  # largest first
 
 
 def occupancy(failure: Failure, device: str) -> Occupancy:
     program, ledger = failure.program, Ledger(device)
-    holders = [(f"`{row.name}` ({row.kind})", row.size) for row in holdings.holdings(program.inventory, ledger)]
+    users = [(f"`{row.name}` ({row.kind})", row.size) for row in holdings.holdings(program.inventory, ledger)]
     for found in program.inventory:
         if found.parent is None and not modules.is_module(found.obj):
             held = _tensors([found.obj])
-            holders.append((f"the graphs behind `{found.path}`", ledger.count_graphs(held)))
+            users.append((f"the graphs behind `{found.path}`", ledger.count_graphs(held)))
     shown = _tensors([program.namespace.get("_oh")])
     frames = [
         *(each.variables for each in program.running if each.function),
@@ -50,7 +50,7 @@ def occupancy(failure: Failure, device: str) -> Occupancy:
         ("outputs that IPython keeps as `Out[…]` and `_`", ledger.count(shown) + ledger.count_graphs(shown)),
         ("the failed run's own variables, which its traceback keeps", ledger.count(held) + ledger.count_graphs(held)),
     ]
-    ranked = sorted((each for each in holders + records if each[1]), key=lambda each: -each[1])
+    ranked = sorted((each for each in users + records if each[1]), key=lambda each: -each[1])
     return Occupancy(ranked, sum(size for _, size in records), _hoards(failure, device))
 
 

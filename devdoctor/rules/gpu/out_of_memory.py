@@ -23,20 +23,20 @@ from devdoctor.evidence.infer.expressions import value_of
 from devdoctor.evidence.infer.operations import Operand, short_text
 from devdoctor.evidence.live import modules, safe_read, tensors
 from devdoctor.evidence.source import nodes
-from devdoctor.findings import Path, Step, size_text
+from devdoctor.findings import ObjectPath, Step, size_text
 from devdoctor.repair.propose import for_history, spelling, text_edits
 from devdoctor.repair.propose.patch import Patch
 from devdoctor.rules import wording
 from devdoctor.rules.gpu.occupancy import Hoard, occupancy
-from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
 _MATTERS = 0.1  # of the allocated memory
-_MOST_HOLDERS = 6
+_MOST_USERS = 6
 _FOR_GOOD = "cannot be undone"
 _ENDS_DEBUG = "This ends `%debug` for this error, and forgets the outputs that hold GPU tensors."
 
 
-def diagnose(failure: Failure) -> Verdict | None:
+def on_error(failure: Failure) -> FindingDraft | None:
     if not torch.cuda.is_initialized():
         return None
     named = re.search(r"GPU (\d+)", failure.message)
@@ -49,34 +49,34 @@ def diagnose(failure: Failure) -> Verdict | None:
         f"Of {total}, this kernel's tensors take {size_text(allocated)}"
         + (f", and it asked for {asked[1]} more." if asked else ".")
     ]
-    notes += [f"• {size_text(size)}: {holder}" for holder, size in found.holders[:_MOST_HOLDERS]]
-    free = Patch(steps=(Step("release", Path(""), "IPython lets go of the traceback and of GPU outputs"),))
+    notes += [f"• {size_text(size)}: {user}" for user, size in found.users[:_MOST_USERS]]
+    free = Patch(steps=(Step("release", ObjectPath(""), "IPython lets go of the traceback and of GPU outputs"),))
     release = (
-        Remedy(f"Free the {size_text(found.records)} that only IPython holds ({_FOR_GOOD})", free, _ENDS_DEBUG)
+        FixDraft(f"Free the {size_text(found.records)} that only IPython holds ({_FOR_GOOD})", free, _ENDS_DEBUG)
         if found.records
         else None
     )
     hoard = next((each for each in found.hoards if each.size > _MATTERS * allocated), None)
     if hoard:
-        remedy = _let_go(hoard, failure)
-        if remedy.patch and found.records > _MATTERS * allocated:  # or the re-run would find the card still full
-            label = f"{remedy.label}, and free what the failed run holds (that {_FOR_GOOD})"
-            remedy, release = Remedy(label, remedy.patch + free, f"{remedy.caveat} {_ENDS_DEBUG}".strip()), None
+        fix = _let_go(hoard, failure)
+        if fix.patch and found.records > _MATTERS * allocated:  # or the re-run would find the card still full
+            label = f"{fix.label}, and free what the failed run holds (that {_FOR_GOOD})"
+            fix, release = FixDraft(label, fix.patch + free, f"{fix.caveat} {_ENDS_DEBUG}".strip()), None
         title = f"{device} is full: `{hoard.variable.text}` keeps {size_text(hoard.size)} of graphs alive"
         spans = [wording.mark(failure.site), wording.mark(hoard.added, "kept with its graph, on every round")]
-        return Verdict(title, hoard.variable.text, spans, [remedy, release], notes)
-    advice = Remedy(
+        return FindingDraft(title, hoard.variable.text, spans, [fix, release], notes)
+    advice = FixDraft(
         "Use a smaller batch, `torch.autocast`, or `torch.utils.checkpoint`; or `del` what you no longer need"
     )
-    remedies = [release, advice] if found.records > _MATTERS * allocated else [advice, release]
+    fixes = [release, advice] if found.records > _MATTERS * allocated else [advice, release]
     title = f"{device} is full: `{short_text(failure.site)}` does not fit beside what is there"
-    return Verdict(title, short_text(failure.site), [wording.mark(failure.site)], remedies, notes)
+    return FindingDraft(title, short_text(failure.site), [wording.mark(failure.site)], fixes, notes)
 
 
-def _let_go(hoard: Hoard, failure: Failure) -> Remedy:
+def _let_go(hoard: Hoard, failure: Failure) -> FixDraft:
     added, name = hoard.added, hoard.variable.text
     if losses.is_differentiated(hoard.variable):
-        return Remedy(f"Call `backward()` on each part as it is made, instead of on `{name}`; the gradients add up")
+        return FixDraft(f"Call `backward()` on each part as it is made, instead of on `{name}`; the gradients add up")
     loops = (added.at(each) for each in reversed(nodes.loops_around(added.node)))
     if loop := next((each for each in loops if not module_moves.trains(each)), None):
         patch = text_edits.wrap_in_block(loop, f"with {spelling.torch_name(loop, 'no_grad')}():")
@@ -84,20 +84,20 @@ def _let_go(hoard: Hoard, failure: Failure) -> Remedy:
             each.instance for each in failure.program.running
         ]
         is_evaluating = any(safe_read.attribute(each, "training") is False for each in models)
-        return Remedy(
+        return FixDraft(
             "Run the loop without gradients",
             patch,
             "" if is_evaluating else f"This takes it that `{name}` will not be differentiated later.",
         )
     kept = value_of(hoard.variable)
     if kept.kind == "container" and (patch := for_history.record_numbers(Operand(hoard.variable, kept, 0))):
-        return Remedy("Record Python numbers instead of tensors", patch)
+        return FixDraft("Record Python numbers instead of tensors", patch)
     is_total = tensors.is_tensor(kept.live) or kept.kind in ("number", "tensor")
     is_tensor = value_of(added).kind in ("tensor", "unknown")
-    return Remedy(
+    return FixDraft(
         f"{'Add' if is_total else 'Keep'} it without its graph",
         text_edits.chain(added, ".detach()") if is_tensor else Patch(),
     )
 
 
-RULE = Rule(__name__, rank=1, symptoms=("memory",), diagnose=diagnose, messages=r"out of memory")
+RULE = Rule(__name__, rank=1, symptoms=("memory",), on_error=on_error, messages=r"out of memory")

@@ -37,7 +37,7 @@ def first_overrun(program: Program) -> Overrun | None:
 
 
 def _overruns(operation: Operation) -> Iterator[Overrun]:
-    holder = next((each.value.live for each in operation.holders if modules.is_module(each.value.live)), None)
+    holder = next((each.value.live for each in operation.module_likes if modules.is_module(each.value.live)), None)
     if operation.name in torch_names.CLASS_TARGET_LOSSES:
         operand, limit, unit = operation.operand(1, "target"), _classes(operation.operand(0, "input")), "classes"
         given = nodes.keyword(operation.site.node, "ignore_index")
@@ -61,12 +61,12 @@ def _overruns(operation: Operation) -> Iterator[Overrun]:
 
 def _copies_on_cpu(suspect: Suspect) -> Iterator[torch.Tensor]:
     """The whole data set's column first, then the batch."""
-    unchanged = itertools.takewhile(lambda hop: aliasing.only_passes_on(hop.site), suspect.trail)
-    for hop in reversed(list(unchanged)):
-        value = value_of(hop.site)
-        is_batch = hop.via is not None and hop.is_target
-        looped = bound_value(hop.via) if hop.via and is_batch else value
-        for key in hop.keys:
+    unchanged = itertools.takewhile(lambda step: aliasing.only_passes_on(step.site), suspect.trail)
+    for step in reversed(list(unchanged)):
+        value = value_of(step.site)
+        is_batch = step.via is not None and step.is_target
+        looped = bound_value(step.via) if step.via and is_batch else value
+        for key in step.keys:
             value, looped = value.part(key), looped.part(key)
         for each in (looped.whole, value.live):
             if (
@@ -84,7 +84,7 @@ def _classes(scores: Operand | None) -> int | None:
     if shape := scores.placement.shape:
         return shape[min(1, len(shape) - 1)]
     origin = trail.trace(scores.site, "device")[-1].site
-    model = next((each.value.live for each in operation_at(origin).holders), None)
+    model = next((each.value.live for each in operation_at(origin).module_likes), None)
     return _last_width(model)
 
 

@@ -25,12 +25,12 @@ from devdoctor.repair.propose import kernel_steps
 from devdoctor.repair.propose.for_tensor import convert
 from devdoctor.repair.propose.patch import Patch
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
 
-def explain(suspect: Suspect) -> Verdict | None:
+def on_operand(suspect: Suspect) -> FindingDraft | None:
     live, program = suspect.value.live, suspect.program
-    if suspect.value.kind != "holder" or modules.is_module(live):
+    if suspect.value.kind != "module_like" or modules.is_module(live):
         return None
     parameters = [each for call in _constructions(suspect) for each in _parameters(call, suspect)]
     conversions = [convert(each) for each in parameters]
@@ -48,18 +48,18 @@ def explain(suspect: Suspect) -> Verdict | None:
     )
     also = f" It is `{owner}`, but" if owner and str(owner) != suspect.name else " It has no `.to()`, and"
     notes = [f"A distribution is no module.{also} moving a module does not take it along."] if owner else []
-    remedy = Remedy(f"Make the parameters of `{suspect.name}` {wording.states(suspect)[1]}", patch, caveat)
+    fix = FixDraft(f"Make the parameters of `{suspect.name}` {wording.states(suspect)[1]}", patch, caveat)
     cause = wording.mark(parameters[0].origin, f"{wording.states(suspect)[0]} from here on") if parameters else None
-    return wording.about(suspect, [remedy], cause=cause, notes=notes)
+    return wording.about(suspect, [fix], cause=cause, notes=notes)
 
 
-def audit(program: Program) -> Iterator[Verdict]:
+def on_audit(program: Program) -> Iterator[FindingDraft]:
     for model in program.audited.models() if program.audited.instances(*modules.DISTRIBUTIONS) else ():
         want = values.usual_placement(values.weights(model.obj)).device
         for found in modules.within(model.obj, SAMPLE) if want and want != "meta" else ():
             owner = next((each.obj for each in reversed(found.chain()) if modules.is_module(each.obj)), None)
             if want and wrong_device.is_left_behind(found, want) and not module_moves.carries_tensors_across(owner):
-                yield from wording.audited(explain, found.obj, want, model, program)
+                yield from wording.audited(on_operand, found.obj, want, model, program)
 
 
 def _constructions(suspect: Suspect) -> list[Site]:
@@ -72,7 +72,7 @@ def _constructions(suspect: Suspect) -> list[Site]:
     inner = (
         each
         for each in operation_at(call).operands
-        if each.value.kind == "holder" and not modules.is_module(each.value.live)
+        if each.value.kind == "module_like" and not modules.is_module(each.value.live)
     )
     return list(filter(None, (trail.creation(each.site) for each in inner)))
 
@@ -86,9 +86,9 @@ def _parameters(call: Site, suspect: Suspect, depth: int = 0) -> Iterator[Suspec
             and (suspect.aspect == "device" or operand.placement.dtype in tensors.FLOATS)
         ):
             yield suspect.about(operand)
-        elif operand.value.kind == "holder" and not modules.is_module(value_of(operand.site).live) and depth < 6:
+        elif operand.value.kind == "module_like" and not modules.is_module(value_of(operand.site).live) and depth < 6:
             inner = trail.creation(operand.site)
             yield from _parameters(inner, suspect, depth + 1) if inner and inner != call else ()
 
 
-RULE = Rule(__name__, rank=47, explain=explain, audit=audit)
+RULE = Rule(__name__, rank=47, on_operand=on_operand, on_audit=on_audit)

@@ -18,10 +18,10 @@ from devdoctor.evidence.live import libraries, modules, tensors, values
 from devdoctor.evidence.program.scopes import Program
 from devdoctor.repair.propose.for_module import relocate
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, Rule
 
 
-def explain(suspect: Suspect) -> Verdict | None:
+def on_operand(suspect: Suspect) -> FindingDraft | None:
     module = suspect.value.live
     if not modules.is_module(module) or len(module_moves.lineage_of(module, suspect.program)) < 2:
         return None
@@ -31,12 +31,12 @@ def explain(suspect: Suspect) -> Verdict | None:
     )
     have, want = wording.states(suspect)
     title = f"`{own.name}` is {have}, but the rest of its model is {want}"
-    remedy = wording.remedy(suspect.about(own), relocate(suspect.about(own)), caveat)
+    fix = wording.conversion_fix(suspect.about(own), relocate(suspect.about(own)), caveat)
     cause = wording.origin(suspect.about(own), "made here, and not converted with the rest")
-    return wording.about(suspect, [remedy], title=title, cause=cause, culprit=own.name)
+    return wording.about(suspect, [fix], title=title, cause=cause, culprit=own.name)
 
 
-def audit(program: Program) -> Iterator[Verdict]:
+def on_audit(program: Program) -> Iterator[FindingDraft]:
     for model in program.audited.models():
         want = values.usual_placement(modules.parameters(model.obj)).device
         layers = modules.submodules(model.obj)
@@ -52,7 +52,7 @@ def audit(program: Program) -> Iterator[Verdict]:
         for layer in layers:
             if id(layer) not in covered and values.usual_placement(modules.parameters(layer)).device == "cpu":
                 covered.update(map(id, modules.submodules(layer)))
-                yield from wording.audited(explain, layer, want, model, program)
+                yield from wording.audited(on_operand, layer, want, model, program)
 
 
-RULE = Rule(__name__, rank=55, explain=explain, audit=audit)
+RULE = Rule(__name__, rank=55, on_operand=on_operand, on_audit=on_audit)

@@ -14,18 +14,18 @@ from devdoctor.evidence.live import modules, torch_names
 from devdoctor.evidence.source import nodes
 from devdoctor.repair.propose import spelling, text_edits
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
 
-def explain(suspect: Suspect) -> Verdict | None:
+def on_operand(suspect: Suspect) -> FindingDraft | None:
     origin = suspect.origin
     if (
-        suspect.value.kind != "holder"
+        suspect.value.kind != "module_like"
         or not isinstance(origin.node, ast.Call)
         or modules.is_distribution(suspect.value.live)
     ):
         return None
-    is_kept = any(hop.via and not isinstance(hop.via.target.node, ast.Name) for hop in suspect.trail)
+    is_kept = any(step.via and not isinstance(step.via.target.node, ast.Name) for step in suspect.trail)
     if is_kept or (suspect.value.is_live and origin.scope.name != "forward" and origin != suspect.site):
         return None
     if (
@@ -42,7 +42,7 @@ def explain(suspect: Suspect) -> Verdict | None:
         "It starts afresh on every call, and nothing trains or saves it. Build it once instead." if is_trainable else ""
     )
     label = f"Convert `{nodes.called_name(origin.node)}` where it is built"
-    return wording.about(suspect, [Remedy(label, move, caveat)], cause=wording.mark(origin, "built on every call"))
+    return wording.about(suspect, [FixDraft(label, move, caveat)], cause=wording.mark(origin, "built on every call"))
 
 
-RULE = Rule(__name__, rank=45, explain=explain)
+RULE = Rule(__name__, rank=45, on_operand=on_operand)

@@ -14,14 +14,16 @@ from devdoctor.evidence.failure.failure import Failure
 from devdoctor.evidence.flow import module_moves, trail
 from devdoctor.evidence.live import libraries, modules, tensors, values
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
 
-def diagnose(failure: Failure) -> Verdict | None:
+def on_error(failure: Failure) -> FindingDraft | None:
     program = failure.program
     for operand in failure.operation.operands:
         live = operand.value.live
-        held = values.weights(live) if operand.value.kind == "holder" else [live] if tensors.is_tensor(live) else []
+        held = (
+            values.weights(live) if operand.value.kind == "module_like" else [live] if tensors.is_tensor(live) else []
+        )
         is_meta = operand.placement.device == "meta" or any(tensors.placement(each).device == "meta" for each in held)
         is_placed = modules.is_module(live) and any(map(libraries.is_offloaded, modules.submodules(live)))
         if not is_meta and not (is_placed and "meta" in failure.symptoms):
@@ -41,11 +43,11 @@ def diagnose(failure: Failure) -> Verdict | None:
                 f"`{whole.name}` is on the meta device, so it has no values",
                 "Load its weights first, with `load_state_dict(state, assign=True)`",
             )
-        return Verdict(
+        return FindingDraft(
             title,
             whole.name,
             spans,
-            [Remedy(advice)],
+            [FixDraft(advice)],
             [] if is_placed else ["`to_empty()` would run, with uninitialised weights."],
         )
     return None
@@ -55,6 +57,6 @@ RULE = Rule(
     __name__,
     rank=5,
     symptoms=("meta", "device"),
-    diagnose=diagnose,
+    on_error=on_error,
     messages=r"meta tensor|device meta|meta device|[48]-bit|offloaded",
 )

@@ -22,41 +22,41 @@ from devdoctor.evidence.infer.expressions import value_of
 from devdoctor.evidence.live import modules, safe_read, tensors
 from devdoctor.evidence.program.bindings import Binding
 from devdoctor.evidence.source import nodes
-from devdoctor.findings import Key, Placement
+from devdoctor.findings import PathKey, Placement
 from devdoctor.repair.propose import kernel_steps, spelling, text_edits
 from devdoctor.repair.propose.for_module import before_failure
 from devdoctor.repair.propose.for_tensor import at_expression
 from devdoctor.repair.propose.patch import Patch
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
 
-def explain(suspect: Suspect) -> Verdict | None:
-    hop = next((each for each in suspect.trail if not each.keys and _is_plain(each)), None)
-    if hop is None or not suspect.value.is_tensor:
+def on_operand(suspect: Suspect) -> FindingDraft | None:
+    step = next((each for each in suspect.trail if not each.keys and _is_plain(each)), None)
+    if step is None or not suspect.value.is_tensor:
         return None
-    owner, program, binding = trail.owner_of(hop), suspect.program, trail.attribute_binding(hop.site)
+    owner, program, binding = trail.owner_of(step), suspect.program, trail.attribute_binding(step.site)
     if suspect.aspect == "dtype" and not module_moves.moves_of(owner, "dtype", program):
         return None  # no cast has passed it by: it was wrong from the start
-    name = (suspects.named(value_of(hop.site).live, program) or suspect.operand).name
+    name = (suspects.named(value_of(step.site).live, program) or suspect.operand).name
     is_constructed = binding and binding.target.scope.name == "__init__" and binding.target.is_editable
-    remedy = _as_buffer(suspect, binding, owner) if binding and is_constructed else None
-    if remedy is None and hop.site.is_editable:
-        is_target = aliasing.is_write(hop.site)
-        remedy = wording.remedy(suspect, None if is_target else at_expression(suspect, hop, "where it is used"))
-    remedy = remedy or _by_assignment(suspect, name)
+    fix = _as_buffer(suspect, binding, owner) if binding and is_constructed else None
+    if fix is None and step.site.is_editable:
+        is_target = aliasing.is_write(step.site)
+        fix = wording.conversion_fix(suspect, None if is_target else at_expression(suspect, step, "where it is used"))
+    fix = fix or _by_assignment(suspect, name)
     title = f"`{name}` is {wording.states(suspect)[0]}: `.to()` leaves a plain attribute behind"
     cause = wording.mark(binding.target if binding else None, "neither a parameter nor a buffer")
-    return wording.about(suspect, [remedy], title=title, cause=cause, culprit=name)
+    return wording.about(suspect, [fix], title=title, cause=cause, culprit=name)
 
 
-def _is_plain(hop: trail.Hop) -> bool:
-    owner = trail.owner_of(hop)
-    return owner is not None and tensors.is_tensor(safe_read.fields(owner).get(getattr(hop.site.node, "attr", "")))
+def _is_plain(step: trail.TrailStep) -> bool:
+    owner = trail.owner_of(step)
+    return owner is not None and tensors.is_tensor(safe_read.fields(owner).get(getattr(step.site.node, "attr", "")))
 
 
-def _as_buffer(suspect: Suspect, binding: Binding, owner: object) -> Remedy | None:
-    target, statement, value = binding.target, binding.holder, binding.value
+def _as_buffer(suspect: Suspect, binding: Binding, owner: object) -> FixDraft | None:
+    target, statement, value = binding.target, binding.statement, binding.value
     assert isinstance(target.node, ast.Attribute)
     name, program = target.node.attr, suspect.program
     tensor: torch.Tensor = safe_read.fields(owner)[name]
@@ -72,13 +72,13 @@ def _as_buffer(suspect: Suspect, binding: Binding, owner: object) -> Remedy | No
     )
     patch += text_edits.surround(target.at(statement), "", ", persistent=False)")
     for each in (found for found in program.inventory if type(found.obj) is type(owner)):
-        path, home = each.path.child(Key("attribute", name)), modules.parameters(each.obj)
+        path, home = each.path.child(PathKey("attribute", name)), modules.parameters(each.obj)
         if name in safe_read.fields(each.obj):
             usual = tensors.placement(home[0]) if home else suspect.goal
             goal = Placement(usual.device) if suspect.aspect == "device" else Placement(dtype=usual.dtype)
             patch += kernel_steps.step(program, "register", path, "{} becomes a buffer", Placement(), "buffer")
             patch += kernel_steps.convert(program, path, goal)
-    return Remedy("Register it as a buffer, so that it follows its module", patch)
+    return FixDraft("Register it as a buffer, so that it follows its module", patch)
 
 
 def _is_only_read(binding: Binding, suspect: Suspect) -> bool:
@@ -99,17 +99,17 @@ def _is_only_read(binding: Binding, suspect: Suspect) -> bool:
     return not is_assigned_again and Tolerance(suspect.aspect, suspect.want, {suspect.site.node}).of_all(outside)
 
 
-def _by_assignment(suspect: Suspect, name: str) -> Remedy:
+def _by_assignment(suspect: Suspect, name: str) -> FixDraft:
     """The class is a library's, so the attribute is converted from outside."""
     program, label = suspect.program, f"Convert `{name}` by hand"
     path = program.inventory.path(suspect.value.live)
     statement = path and before_failure(path, program)
     if not statement:
-        return Remedy(label)
+        return FixDraft(label)
     patch: Patch = text_edits.insert_before(
         statement, f"{path} = {path}{spelling.conversion(statement, suspect.aspect, suspect.want)}"
     )
-    return Remedy(label, patch + kernel_steps.convert(program, path, suspect.goal))
+    return FixDraft(label, patch + kernel_steps.convert(program, path, suspect.goal))
 
 
-RULE = Rule(__name__, rank=50, explain=explain)
+RULE = Rule(__name__, rank=50, on_operand=on_operand)

@@ -10,11 +10,11 @@ from devdoctor.evidence.failure.failure import Failure
 from devdoctor.evidence.flow import trail
 from devdoctor.evidence.live import libraries, modules
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
 
-def diagnose(failure: Failure) -> Verdict | None:
-    holders = (each for each in failure.operation.holders if modules.is_module(each.value.live))
+def on_error(failure: Failure) -> FindingDraft | None:
+    holders = (each for each in failure.operation.module_likes if modules.is_module(each.value.live))
     model = next(
         (each for each in holders if any(map(libraries.is_quantized_for_cpu, modules.submodules(each.value.live)))),
         None,
@@ -22,10 +22,12 @@ def diagnose(failure: Failure) -> Verdict | None:
     if model is None or all(each.placement.device == "cpu" for each in failure.operation.tensors):
         return None
     spans = [wording.mark(model.site), wording.mark(trail.creation(model.site), "int8 from here on")]
-    advice = Remedy("Give it CPU inputs, or use the unquantized model on the GPU")
-    return Verdict(f"`{model.name}` is quantized for the CPU, and cannot run on a GPU", model.name, spans, [advice])
+    advice = FixDraft("Give it CPU inputs, or use the unquantized model on the GPU")
+    return FindingDraft(
+        f"`{model.name}` is quantized for the CPU, and cannot run on a GPU", model.name, spans, [advice]
+    )
 
 
 RULE = Rule(
-    __name__, rank=5, symptoms=("quantized", "device"), diagnose=diagnose, messages=r"Could not run 'quantized::"
+    __name__, rank=5, symptoms=("quantized", "device"), on_error=on_error, messages=r"Could not run 'quantized::"
 )

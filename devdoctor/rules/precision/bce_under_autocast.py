@@ -18,10 +18,10 @@ from devdoctor.evidence.source import nodes
 from devdoctor.repair.propose import spelling, text_edits
 from devdoctor.repair.propose.patch import Patch
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
 
-def diagnose(failure: Failure) -> Verdict | None:
+def on_error(failure: Failure) -> FindingDraft | None:
     site, operation = failure.site, failure.operation
     if not failure.frame_in("torch.nn.functional", "binary_cross_entropy") or not isinstance(site.node, ast.Call):
         return None
@@ -45,12 +45,12 @@ def diagnose(failure: Failure) -> Verdict | None:
         )
     name = short_text(callee)
     spans = [wording.mark(callee, "called under autocast")]
-    return Verdict(
+    return FindingDraft(
         f"`{name}` takes probabilities, which autocast does not allow",
         name,
         spans,
-        [Remedy("Compute the loss in float32, outside autocast", patch)],
+        [FixDraft("Compute the loss in float32, outside autocast", patch)],
     )
 
 
-RULE = Rule(__name__, symptoms=("autocast",), diagnose=diagnose, messages=r"unsafe to autocast")
+RULE = Rule(__name__, symptoms=("autocast",), on_error=on_error, messages=r"unsafe to autocast")

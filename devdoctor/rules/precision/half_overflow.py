@@ -17,10 +17,10 @@ from devdoctor.evidence.infer.operations import short_text
 from devdoctor.evidence.source import nodes
 from devdoctor.repair.propose import spelling, text_edits
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
 
-def diagnose(failure: Failure) -> Verdict | None:
+def on_error(failure: Failure) -> FindingDraft | None:
     site, operation = failure.site, failure.operation
     statement = nodes.statement(site.node)
     region = statement if operation.name == "setitem" and statement else site.node
@@ -39,14 +39,14 @@ def diagnose(failure: Failure) -> Verdict | None:
             culprit = short_text(
                 site.at(node) if nodes.is_reference(node) else site if operation.name != "setitem" else filled or site
             )
-            remedy = Remedy("Use the dtype's own limit", text_edits.replace(site.at(node), limit), caveat)
-            return Verdict(
+            fix = FixDraft("Use the dtype's own limit", text_edits.replace(site.at(node), limit), caveat)
+            return FindingDraft(
                 f"`{site.at(node).text}` does not fit in float16",
                 culprit,
                 [wording.mark(site.at(node), "float16 ends at 65504")],
-                [remedy],
+                [fix],
             )
     return None
 
 
-RULE = Rule(__name__, symptoms=("overflow",), diagnose=diagnose, messages=r"without overflow")
+RULE = Rule(__name__, symptoms=("overflow",), on_error=on_error, messages=r"without overflow")

@@ -24,7 +24,7 @@ from devdoctor.evidence.source import nodes
 from devdoctor.repair.propose import spelling, text_edits
 from devdoctor.repair.propose.patch import Patch
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
 _ONE_RESULT = torch_names.names(
     "cdist cholesky cholesky_inverse cholesky_solve cond det eigvalsh histc inv inverse logdet lu_solve matrix_norm "
@@ -37,7 +37,7 @@ _NOT_CAST_BACK = torch_names.names("eig eigvals fft fft2 fftn matrix_rank polar 
 _FULL_PRECISION_ONLY = _ONE_RESULT | _SEVERAL_RESULTS | _NOT_CAST_BACK
 
 
-def diagnose(failure: Failure) -> Verdict | None:
+def on_error(failure: Failure) -> FindingDraft | None:
     operation, program = failure.operation, failure.program
     floating = {each.placement.dtype for each in (*operation.operands, *failure.innermost.operands)} & set(
         tensors.FLOATS
@@ -52,18 +52,18 @@ def diagnose(failure: Failure) -> Verdict | None:
     if suspect is None:
         return None
     name, device = failure.innermost.name or operation.name or "this operation", suspect.operand.placement.device
-    remedy, notes = _widen(operation, dtype), []
-    for later in lookahead.operations_ahead(program) if remedy.patch else ():
+    fix, notes = _widen(operation, dtype), []
+    for later in lookahead.operations_ahead(program) if fix.patch else ():
         takes_half = any(each.placement.dtype == dtype for each in later.tensors)
         if later.name in _FULL_PRECISION_ONLY and takes_half and later.site != failure.site:
-            remedy = Remedy(remedy.label, remedy.patch + _widen(later, dtype).patch, remedy.caveat)
+            fix = FixDraft(fix.label, fix.patch + _widen(later, dtype).patch, fix.caveat)
             notes.append(f"`{later.name}` would fail the same way at line {later.site.line}; the fix covers it.")
     title = f"`{suspect.name}` is {dtype}, and `{name}` has no {dtype} kernel" + (f" on {device}" if device else "")
     spans = [
         wording.mark_operand(suspect.operand, failure.site),
         wording.mark(_cause(suspect), f"{dtype} from here on"),
     ]
-    return Verdict(title, suspect.name, spans, [remedy], notes)
+    return FindingDraft(title, suspect.name, spans, [fix], notes)
 
 
 def _cause(suspect: Suspect) -> Site | None:
@@ -73,11 +73,15 @@ def _cause(suspect: Suspect) -> Site | None:
     return cast or by_default or (suspect.origin if suspect.origin != suspect.site else None)
 
 
-def _widen(operation: Operation, dtype: str) -> Remedy:
+def _widen(operation: Operation, dtype: str) -> FixDraft:
     site, label = operation.site, f"Compute `{operation.name or 'it'}` in float32"
     operands = [each for each in operation.tensors if each.placement.dtype in (dtype, None) and not each.keys]
-    if any(each.placement.dtype == dtype for each in operation.holders) or operation.name.endswith("_") or not operands:
-        return Remedy(label)
+    if (
+        any(each.placement.dtype == dtype for each in operation.module_likes)
+        or operation.name.endswith("_")
+        or not operands
+    ):
+        return FixDraft(label)
     patch = sum((text_edits.chain(each.site, ".float()") for each in operands), Patch())
     like = next((f"{each.site.text}.dtype" for each in operands if nodes.is_reference(each.site.node)), None)
     back = f".to({like or spelling.torch_name(site, dtype)})"
@@ -100,16 +104,16 @@ def _widen(operation: Operation, dtype: str) -> Remedy:
         )
         patch += text_edits.surround(site, f"({each} for t in ", ")")
     elif operation.name in (*_SEVERAL_RESULTS, *_NOT_CAST_BACK) or not operation.name or operation.name[0].isupper():
-        return Remedy(label, patch, "The result stays in full precision; cast it back if what follows needs that.")
+        return FixDraft(label, patch, "The result stays in full precision; cast it back if what follows needs that.")
     else:
         patch += text_edits.chain(site, back)
-    return Remedy(f"{label}, and cast the result back", patch)
+    return FixDraft(f"{label}, and cast the result back", patch)
 
 
 RULE = Rule(
     __name__,
     rank=20,
     symptoms=("no-kernel",),
-    diagnose=diagnose,
+    on_error=on_error,
     messages=r"not implemented for '[\w.]*(?:Half|BFloat16)|Low precision dtypes|computing in half precision",
 )

@@ -19,10 +19,10 @@ from devdoctor.findings import Placement
 from devdoctor.repair.propose import kernel_steps, text_edits
 from devdoctor.repair.propose.patch import Patch
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
 
-def diagnose(failure: Failure) -> Verdict | None:
+def on_error(failure: Failure) -> FindingDraft | None:
     frame, program = failure.frame_in("torch.amp.grad_scaler"), failure.program
     optimizer = frame and frame.variables.get("optimizer")
     halved = [each for each in optimizers.parameters(optimizer) if tensors.placement(each).dtype in tensors.HALVES]
@@ -43,7 +43,7 @@ def diagnose(failure: Failure) -> Verdict | None:
             program, program.inventory.path(model.value.live), Placement(dtype="float32"), only=dtype
         )
         patch += kernel_steps.reseat(program, optimizer) if modules.is_optimizer(optimizer) else Patch()
-    remedy = Remedy(
+    fix = FixDraft(
         f"Keep `{model.name}` in float32, and leave the half precision to autocast",
         patch,
         "Its weights take twice the memory.",
@@ -52,7 +52,7 @@ def diagnose(failure: Failure) -> Verdict | None:
         wording.mark(failure.site, f"{dtype} gradients"),
         *(wording.mark(each, f"{dtype} from here on") for each in casts[-1:]),
     ]
-    return Verdict(f"`{model.name}` is {dtype}, but a GradScaler needs float32 weights", model.name, spans, [remedy])
+    return FindingDraft(f"`{model.name}` is {dtype}, but a GradScaler needs float32 weights", model.name, spans, [fix])
 
 
-RULE = Rule(__name__, rank=5, symptoms=("scaler",), diagnose=diagnose, messages=r"unscale FP16|check_and_unscale")
+RULE = Rule(__name__, rank=5, symptoms=("scaler",), on_error=on_error, messages=r"unscale FP16|check_and_unscale")

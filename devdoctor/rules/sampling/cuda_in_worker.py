@@ -24,13 +24,13 @@ from devdoctor.evidence.source import nodes
 from devdoctor.repair.propose import kernel_steps, spelling, text_edits
 from devdoctor.repair.propose.patch import Patch
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 from devdoctor.rules.sampling import loaders
 
 _FOR_WORKERS_ONLY = ("persistent_workers", "prefetch_factor", "timeout", "multiprocessing_context")
 
 
-def diagnose(failure: Failure) -> Verdict | None:
+def on_error(failure: Failure) -> FindingDraft | None:
     loader = loaders.failing_loader(failure)
     if loader is None or not safe_read.attribute(loader.value.live, "num_workers"):
         return None
@@ -38,13 +38,13 @@ def diagnose(failure: Failure) -> Verdict | None:
     made = loaders.construction(loader)
     needs_workers = made and any(nodes.keyword(made.node, each) for each in _FOR_WORKERS_ONLY)
     alone = Patch() if needs_workers else kernel_steps.set_loader_option(loader, "num_workers", 0)
-    remedies = [
+    fixes = [
         _move_in_loop(failure.site, loader, moved),
-        Remedy("Load in the kernel's own process", alone, "Loading no longer overlaps with training."),
+        FixDraft("Load in the kernel's own process", alone, "Loading no longer overlaps with training."),
     ]
     spans = [wording.mark(loader.site), *(wording.mark(each, "runs in a worker") for each in moved[:1])]
-    return Verdict(
-        f"The workers of `{loader.name}` use the GPU, which a forked process cannot", loader.name, spans, remedies
+    return FindingDraft(
+        f"The workers of `{loader.name}` use the GPU, which a forked process cannot", loader.name, spans, fixes
     )
 
 
@@ -56,7 +56,7 @@ def _moves_in_workers(loader: Operand) -> list[Site]:
     return [each for each in sites if trail.decides(each, "device") and tensors.is_accelerator(value_of(each).device)]
 
 
-def _move_in_loop(loop: Site, loader: Operand, moved: list[Site]) -> Remedy | None:
+def _move_in_loop(loop: Site, loader: Operand, moved: list[Site]) -> FixDraft | None:
     if not isinstance(loop.node, ast.For) or not moved or any(trail.decides(each, "dtype") for each in moved):
         return None
     patch, first = (
@@ -69,11 +69,11 @@ def _move_in_loop(loop: Site, loader: Operand, moved: list[Site]) -> Remedy | No
             return None
         if value.device and tensors.is_accelerator(value.device) and f"{name}.to(" not in loop.text:
             patch += text_edits.assign_before(first, name, name + spelling.conversion(first, "device", value.device))
-    return Remedy(
+    return FixDraft(
         "Move each batch in the loop instead",
         patch,
         f"Other loops over the data of `{loader.name}` need the same line.",
     )
 
 
-RULE = Rule(__name__, symptoms=("fork",), diagnose=diagnose, messages=r"forked subprocess")
+RULE = Rule(__name__, symptoms=("fork",), on_error=on_error, messages=r"forked subprocess")

@@ -19,15 +19,15 @@ from devdoctor.evidence.live import safe_read, tensors
 from devdoctor.evidence.program import torch_defaults
 from devdoctor.evidence.program.scopes import Site
 from devdoctor.evidence.source import nodes
-from devdoctor.findings import Key, Placement
+from devdoctor.findings import PathKey, Placement
 from devdoctor.repair.propose import kernel_steps, spelling, text_edits
 from devdoctor.repair.propose.patch import Patch
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 from devdoctor.rules.sampling import loaders
 
 
-def diagnose(failure: Failure) -> Verdict | None:
+def on_error(failure: Failure) -> FindingDraft | None:
     device, program = tensors.default_device(), failure.program
     if not tensors.is_accelerator(device):
         return None
@@ -52,8 +52,8 @@ def diagnose(failure: Failure) -> Verdict | None:
         wording.mark(loader.site if loader else None) or wording.mark(failure.site),
         wording.mark(setting, f"new tensors are on {device} from here on"),
     ]
-    remedy = Remedy(f"Give it a generator on {device}; it keeps shuffling", patch)
-    return Verdict(title, torch_defaults.name_of(setting) or subject, spans, [remedy], notes)
+    fix = FixDraft(f"Give it a generator on {device}; it keeps shuffling", patch)
+    return FindingDraft(title, torch_defaults.name_of(setting) or subject, spans, [fix], notes)
 
 
 def _shuffles_unaided(loader: Operand) -> bool:
@@ -74,11 +74,11 @@ def _seed_loader(loader: Operand, device: str) -> Patch:
         return Patch()
     patch = _pass_generator(call, device)
     if path := program.inventory.path(loader.value.live):
-        own, seed = path.child(Key("attribute", "generator")), torch.initial_seed()
+        own, seed = path.child(PathKey("attribute", "generator")), torch.initial_seed()
         patch += kernel_steps.step(
             program, "assign", own, f"{{}} becomes a generator on {device}", Placement(device), seed
         )
-        samplers = path.child(Key("attribute", "sampler"), Key("attribute", "generator"))
+        samplers = path.child(PathKey("attribute", "sampler"), PathKey("attribute", "generator"))
         patch += kernel_steps.step(
             program, "assign", samplers, "{} becomes that same generator", Placement(device), seed, own
         )
@@ -89,6 +89,6 @@ RULE = Rule(
     __name__,
     rank=12,
     symptoms=("generator",),
-    diagnose=diagnose,
+    on_error=on_error,
     messages=r"(?s)(?:sampler|random_split).*device type for generator",
 )

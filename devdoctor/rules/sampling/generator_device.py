@@ -29,11 +29,11 @@ from devdoctor.findings import Placement
 from devdoctor.repair.propose import kernel_steps, spelling, text_edits
 from devdoctor.repair.propose.patch import Patch
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 from devdoctor.rules.sampling import loaders
 
 
-def diagnose(failure: Failure) -> Verdict | None:
+def on_error(failure: Failure) -> FindingDraft | None:
     site, generator = _generator(failure)
     if site is None:
         return None
@@ -55,11 +55,11 @@ def diagnose(failure: Failure) -> Verdict | None:
         wording.mark(site, f"a generator on {have}") or wording.mark(failure.site),
         wording.mark(made, f"made for {have}") if made != site else None,
     ]
-    remedies = [each for each in ([redraw, remake] if keeps_stream else [remake, redraw]) if each]
+    fixes = [each for each in ([redraw, remake] if keeps_stream else [remake, redraw]) if each]
     title = f"`{name}` is a generator on {have}, but `{short_text(failure.site).partition('(')[0]}` draws on {want}"
     if failure.library:
         title = f"`{name}` is a generator on {have}, but the draw is on {want}"
-    return Verdict(title, name, spans, remedies or [Remedy(f"Make the generator on {want}")])
+    return FindingDraft(title, name, spans, fixes or [FixDraft(f"Make the generator on {want}")])
 
 
 def _generator(failure: Failure) -> tuple[Site | None, object]:
@@ -86,7 +86,7 @@ def _drawn_on(draw: Site) -> str | None:
     return next(filter(None, [*inputs, value_of(draw).device]), None)
 
 
-def _remake(made: Site, generator: object, want: str) -> Remedy:
+def _remake(made: Site, generator: object, want: str) -> FixDraft:
     program, device = made.scope.program, spelling.device(made, want)
     given = nodes.argument(made.node, 0, "device")
     patch = text_edits.replace(made.at(given), device) if given else text_edits.set_keyword(made, "device", device)
@@ -107,7 +107,7 @@ def _remake(made: Site, generator: object, want: str) -> Remedy:
             )
         if _is_in_use(generator, made, want):
             caveat = "Other code draws from it too, and would get other numbers or fail."
-    return Remedy(f"Make the generator on {want}, with the same seed", patch, caveat)
+    return FixDraft(f"Make the generator on {want}, with the same seed", patch, caveat)
 
 
 def _is_in_use(generator: torch.Generator, made: Site, want: str) -> bool:
@@ -120,7 +120,7 @@ def _is_in_use(generator: torch.Generator, made: Site, want: str) -> bool:
     return not torch.equal(generator.get_state(), torch.Generator().manual_seed(generator.initial_seed()).get_state())
 
 
-def _redraw(draw: Site, have: str, want: str) -> Remedy | None:
+def _redraw(draw: Site, have: str, want: str) -> FixDraft | None:
     operation = operation_at(draw)
     if not isinstance(draw.node, ast.Call) or operation.name.endswith("_"):
         return None
@@ -132,13 +132,13 @@ def _redraw(draw: Site, have: str, want: str) -> Remedy | None:
     is_read_at_once = getattr(nodes.parent(draw.node), "attr", "") in torch_names.METADATA | {"to", "cuda", "cpu"}
     if not is_read_at_once and not (tensors.is_accelerator(have) and Tolerance("device", have).of_all([draw])):
         patch += text_edits.chain(draw, spelling.conversion(draw, "device", want))
-    return Remedy(f"Draw on {have}, which keeps the generator's stream", patch)
+    return FixDraft(f"Draw on {have}, which keeps the generator's stream", patch)
 
 
 RULE = Rule(
     __name__,
     rank=15,
     symptoms=("generator",),
-    diagnose=diagnose,
+    on_error=on_error,
     messages=r"device type for generator|generator device but found",
 )

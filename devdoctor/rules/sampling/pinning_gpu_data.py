@@ -15,19 +15,19 @@ from devdoctor.evidence.source import nodes
 from devdoctor.repair.propose import kernel_steps, text_edits
 from devdoctor.repair.propose.patch import Patch
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 from devdoctor.rules.sampling import loaders
 
 
-def diagnose(failure: Failure) -> Verdict | None:
+def on_error(failure: Failure) -> FindingDraft | None:
     own = failure.operation.operand("self")
     if failure.operation.name == "pin_memory" and own:
-        remedy = Remedy("Drop `.pin_memory()`", text_edits.replace_method(failure.site, ""))
-        return Verdict(
+        fix = FixDraft("Drop `.pin_memory()`", text_edits.replace_method(failure.site, ""))
+        return FindingDraft(
             f"`{own.name}` is on {own.placement.device}, so it cannot be pinned",
             own.name,
             [wording.mark_operand(own, failure.site)],
-            [remedy],
+            [fix],
         )
     loader = loaders.failing_loader(failure)
     if loader is None or not _pins(loader):
@@ -41,11 +41,11 @@ def diagnose(failure: Failure) -> Verdict | None:
         wording.mark(loader.site),
         wording.mark(made.at(option), "only CPU tensors can be pinned") if made and option else None,
     ]
-    return Verdict(
+    return FindingDraft(
         f"`{loader.name}` pins its batches, but they are on the GPU already",
         loader.name,
         spans,
-        [Remedy("Switch pinning off", patch)],
+        [FixDraft("Switch pinning off", patch)],
     )
 
 
@@ -59,4 +59,4 @@ def _yields_gpu_data(loader: Operand) -> bool:
     )
 
 
-RULE = Rule(__name__, symptoms=("pinning",), diagnose=diagnose, messages=r"cannot pin|can be pinned")
+RULE = Rule(__name__, symptoms=("pinning",), on_error=on_error, messages=r"cannot pin|can be pinned")

@@ -12,18 +12,18 @@ from collections.abc import Iterator
 
 from devdoctor.evidence.live import optimizers, tensors
 from devdoctor.evidence.program.scopes import Program
-from devdoctor.findings import Key, Placement
+from devdoctor.findings import PathKey, Placement
 from devdoctor.repair.propose import kernel_steps, text_edits
 from devdoctor.repair.propose.patch import Patch
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 from devdoctor.rules.training import training
 
 _ROUNDS_TO_ZERO = 2**-25
 _ENOUGH = 1e-4
 
 
-def audit(program: Program) -> Iterator[Verdict]:
+def on_audit(program: Program) -> Iterator[FindingDraft]:
     for found in program.audited.optimizers():
         if all(each.dtype != "float16" for each in tensors.census(optimizers.parameters(found.obj))):
             continue
@@ -34,15 +34,17 @@ def audit(program: Program) -> Iterator[Verdict]:
         made = training.construction(found.obj, program)
         patch = text_edits.set_keyword(made, "eps", "1e-4") if made else Patch()
         for index in affected if patch else ():
-            path = found.path.child(Key("attribute", "param_groups"), Key("item", index), Key("item", "eps"))
+            path = found.path.child(
+                PathKey("attribute", "param_groups"), PathKey("item", index), PathKey("item", "eps")
+            )
             patch += kernel_steps.step(program, "assign", path, f"{{}} becomes {_ENOUGH}", Placement(), _ENOUGH)
-        remedy = Remedy(
+        fix = FixDraft(
             "Raise `eps` to 1e-4",
             patch,
             "Float32 weights under autocast train better. Weights that are NaN already stay so.",
         )
         title = f"The `eps` of `{found.path}` is zero in float16, the dtype of its parameters"
-        yield Verdict(title, str(found.path), [wording.mark(made)], [remedy], severity="warning")
+        yield FindingDraft(title, str(found.path), [wording.mark(made)], [fix], severity="warning")
 
 
 def _underflows(group: dict[str, object]) -> bool:
@@ -52,4 +54,4 @@ def _underflows(group: dict[str, object]) -> bool:
     return is_tiny and any(tensors.placement(each).dtype == "float16" for each in trained)
 
 
-RULE = Rule(__name__, audit=audit)
+RULE = Rule(__name__, on_audit=on_audit)

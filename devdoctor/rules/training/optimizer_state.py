@@ -28,27 +28,27 @@ from devdoctor.repair.apply import move_tensors
 from devdoctor.repair.propose import for_module, kernel_steps, spelling, text_edits
 from devdoctor.repair.propose.patch import Patch
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 from devdoctor.rules.training import training
 
 
-def diagnose(failure: Failure) -> Verdict | None:
+def on_error(failure: Failure) -> FindingDraft | None:
     running = [each for each in failure.selves() if modules.is_optimizer(each)]
     optimizer = running[-1] if running else failure.site.scope.instance
     operand = suspects.named(optimizer, failure.program) if modules.is_optimizer(optimizer) else None
-    return _verdict(optimizer, operand.site, failure.program, failure) if operand else None
+    return _draft(optimizer, operand.site, failure.program, failure) if operand else None
 
 
-def audit(program: Program) -> Iterator[Verdict]:
+def on_audit(program: Program) -> Iterator[FindingDraft]:
     for found in program.audited.optimizers():
         operand = suspects.named(found.obj, program)
-        if verdict := _verdict(found.obj, operand.site if operand else None, program, None, str(found.path)):
-            yield verdict
+        if draft := _draft(found.obj, operand.site if operand else None, program, None, str(found.path)):
+            yield draft
 
 
-def _verdict(
+def _draft(
     optimizer: object, site: Site | None, program: Program, failure: Failure | None, name: str = ""
-) -> Verdict | None:
+) -> FindingDraft | None:
     if optimizers.is_uniform(optimizer):
         return None
     stray = next(
@@ -79,8 +79,8 @@ def _verdict(
     ]
     title = f"The state of `{name}` is {states[0]}, but its parameters are {states[1]}"
     severity: Severity = "error" if failure else "info" if training.is_over(stray.parameter, program) else "warning"
-    return Verdict(
-        title, name, spans, [Remedy("Bring the state to its parameters, momentum and all", patch)], severity=severity
+    return FindingDraft(
+        title, name, spans, [FixDraft("Bring the state to its parameters, momentum and all", patch)], severity=severity
     )
 
 
@@ -141,7 +141,7 @@ RULE = Rule(
     __name__,
     rank=10,
     symptoms=("device", "dtype"),
-    diagnose=diagnose,
-    audit=audit,
+    on_error=on_error,
+    on_audit=on_audit,
     messages=r"exp_avgs?|momentum_buffer|except `step`|expected backend CPU .* got backend CUDA|optim[/\\]",
 )

@@ -24,10 +24,10 @@ from devdoctor.findings import Placement
 from devdoctor.repair.propose import kernel_steps, text_edits
 from devdoctor.repair.propose.patch import Patch
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
 
-def diagnose(failure: Failure) -> Verdict | None:
+def on_error(failure: Failure) -> FindingDraft | None:
     copies = [each for each in failure.operation.tensors if _source_of(each.value.live) is not None]
     if not copies:
         return None
@@ -35,15 +35,15 @@ def diagnose(failure: Failure) -> Verdict | None:
     patch = sum((each for _, each in found), Patch()) if all(each for _, each in found) else Patch()
     name = (suspects.named(copies[0].value.live, failure.program) or copies[0]).name
     spans = [wording.mark_operand(copies[0], failure.site), wording.mark(found[0][0], "this returns a copy")]
-    return Verdict(
+    return FindingDraft(
         f"`{name}` is a moved copy of a trainable tensor, so it cannot be optimized",
         name,
         spans,
-        [Remedy(_LABEL, patch)],
+        [FixDraft(_LABEL, patch)],
     )
 
 
-def audit(program: Program) -> Iterator[Verdict]:
+def on_audit(program: Program) -> Iterator[FindingDraft]:
     for found in program.audited.loose:
         owner = found.parent and found.parent.obj
         source = _source_of(found.obj) if modules.is_module(owner) and not found.is_registered else None
@@ -57,11 +57,11 @@ def audit(program: Program) -> Iterator[Verdict]:
             for optimizer in optimizers.holding(program.inventory, weights):
                 patch += kernel_steps.adopt(program, optimizer, found.path, like=weights)
         title = f"`{found.path}` is a moved copy of a parameter, so it is neither trained nor saved"
-        yield Verdict(
+        yield FindingDraft(
             title,
             str(found.path),
             [wording.mark(move, "this returns a copy")],
-            [Remedy(_LABEL, patch)],
+            [FixDraft(_LABEL, patch)],
             severity="warning",
         )
 
@@ -78,8 +78,8 @@ def _source_of(tensor: object) -> object:
 
 def _repair(operand: Operand) -> tuple[Site | None, Patch]:
     program = operand.site.scope.program
-    hops = trail.trace(operand.site, "device", operand.keys)
-    move = next((hop.site for hop in hops if nodes.called_name(hop.site.node) in torch_names.CONVERSIONS), None)
+    steps = trail.trace(operand.site, "device", operand.keys)
+    move = next((step.site for step in steps if nodes.called_name(step.site.node) in torch_names.CONVERSIONS), None)
     if move is None:
         return None, Patch()
     inner = move.node
@@ -99,4 +99,4 @@ def _repair(operand: Operand) -> tuple[Site | None, Patch]:
 
 
 _LABEL = "Move the data first, and make it trainable afterwards"
-RULE = Rule(__name__, symptoms=("non-leaf",), diagnose=diagnose, audit=audit, messages=r"non-leaf")
+RULE = Rule(__name__, symptoms=("non-leaf",), on_error=on_error, on_audit=on_audit, messages=r"non-leaf")

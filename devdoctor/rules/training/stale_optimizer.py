@@ -11,17 +11,17 @@ import ast
 from collections.abc import Iterator
 
 from devdoctor.evidence.live import optimizers, tensors
-from devdoctor.evidence.live.walk import Found
+from devdoctor.evidence.live.walk import Reference
 from devdoctor.evidence.program.scopes import Program, Site
 from devdoctor.evidence.source import nodes
 from devdoctor.repair.propose import kernel_steps, text_edits
 from devdoctor.repair.propose.patch import Patch
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 from devdoctor.rules.training import training
 
 
-def audit(program: Program) -> Iterator[Verdict]:
+def on_audit(program: Program) -> Iterator[FindingDraft]:
     for optimizer in program.audited.optimizers():
         made = training.construction(optimizer.obj, program)
         held = optimizers.parameters(optimizer.obj)
@@ -31,10 +31,10 @@ def audit(program: Program) -> Iterator[Verdict]:
             missing = training.unoptimized(model.obj, program)
             has_gradients = any(tensors.gradient(each) is not None for each in missing)
             if has_gradients or (missing and orphans and not training.is_over(missing[0], program)):
-                yield _verdict(optimizer, model, made, missing, program)
+                yield _draft(optimizer, model, made, missing, program)
 
 
-def _by_gradients(program: Program) -> list[Found]:
+def _by_gradients(program: Program) -> list[Reference]:
     """With no source to say which model was meant, it is one that gets gradients and no updates."""
     models = program.inventory.models()
     return [
@@ -42,7 +42,9 @@ def _by_gradients(program: Program) -> list[Found]:
     ][:1]
 
 
-def _verdict(optimizer: Found, model: Found, made: Site | None, missing: list[object], program: Program) -> Verdict:
+def _draft(
+    optimizer: Reference, model: Reference, made: Site | None, missing: list[object], program: Program
+) -> FindingDraft:
     change = made and _replacement(made, model, program)
     statement = made and nodes.statement(made.node)
     patch = Patch()
@@ -69,16 +71,16 @@ def _verdict(optimizer: Found, model: Found, made: Site | None, missing: list[ob
         wording.mark(made, f"took the parameters that `{model.path}` had then"),
         wording.mark(change, "this made new ones"),
     ]
-    return Verdict(
+    return FindingDraft(
         title,
         str(optimizer.path),
         spans,
-        [Remedy("Build the optimizer after that change", patch, caveat)],
+        [FixDraft("Build the optimizer after that change", patch, caveat)],
         severity="warning",
     )
 
 
-def _replacement(made: Site, model: Found, program: Program) -> Site | None:
+def _replacement(made: Site, model: Reference, program: Program) -> Site | None:
     """The last top-level statement after the optimizer's that gives the model new parameters."""
     if made.scope not in program.cells:
         return None
@@ -99,4 +101,4 @@ def _replacement(made: Site, model: Found, program: Program) -> Site | None:
     return found if found and not nodes.enclosing(found.node) else None
 
 
-RULE = Rule(__name__, rank=45, audit=audit)
+RULE = Rule(__name__, rank=45, on_audit=on_audit)

@@ -12,7 +12,7 @@ from devdoctor.evidence.infer.expressions import value_of
 from devdoctor.evidence.live import modules, optimizers, safe_read, tensors
 from devdoctor.evidence.live.inventory import Inventory
 from devdoctor.evidence.live.read_cache import remembered
-from devdoctor.evidence.live.walk import Found
+from devdoctor.evidence.live.walk import Reference
 from devdoctor.evidence.program.scopes import Program, Site
 from devdoctor.evidence.source import nodes
 
@@ -45,7 +45,7 @@ def unoptimized(module: object, program: Program) -> list[Any]:
     ]
 
 
-def given_to(made: Site, *, only_whole: bool) -> list[Found]:
+def given_to(made: Site, *, only_whole: bool) -> list[Reference]:
     """What the names in an optimizer's construction stand for now: modules, and tensors that are given directly.
 
     `only_whole` is for `Adam(model.parameters())`, or all the trainable ones: none was left out on purpose.
@@ -66,7 +66,7 @@ def given_to(made: Site, *, only_whole: bool) -> list[Found]:
     ]
 
 
-def stepped_beside(module: object, program: Program) -> Found | None:
+def stepped_beside(module: object, program: Program) -> Reference | None:
     """An optimizer that is stepped by a loop or function that also calls the module."""
     for cell in program.cells:
         for statement in cell.source.tree.body:

@@ -19,11 +19,11 @@ from devdoctor.evidence.source import nodes
 from devdoctor.repair.propose import kernel_steps, spelling, text_edits
 from devdoctor.repair.propose.patch import Patch
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 from devdoctor.rules.training import training
 
 
-def audit(program: Program) -> Iterator[Verdict]:
+def on_audit(program: Program) -> Iterator[FindingDraft]:
     for model in program.audited.models():
         missing, name = training.unoptimized(model.obj, program), str(model.path)
         if not missing:
@@ -46,16 +46,16 @@ def audit(program: Program) -> Iterator[Verdict]:
             patch = text_edits.surround(made.at(given), "[*", f", *{name}.parameters()]") + kernel_steps.adopt(
                 program, optimizer, model.path, like=[]
             )
-        remedy = Remedy(
+        fix = FixDraft(
             f"Give its parameters to `{optimizer.path}`", patch, "This takes it that the module is meant to learn."
         )
-        yield Verdict(
+        yield FindingDraft(
             f"`{name}` gets gradients, but no optimizer holds its parameters",
             name,
             [wording.mark(made, "leaves it out")],
-            [remedy],
+            [fix],
             severity="warning",
         )
 
 
-RULE = Rule(__name__, rank=60, audit=audit)
+RULE = Rule(__name__, rank=60, on_audit=on_audit)

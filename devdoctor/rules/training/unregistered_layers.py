@@ -19,17 +19,17 @@ from devdoctor.evidence.failure import suspects
 from devdoctor.evidence.failure.suspects import Suspect
 from devdoctor.evidence.flow import module_moves, trail
 from devdoctor.evidence.live import modules, optimizers, safe_read, tensors, values
-from devdoctor.evidence.live.walk import MAX_ITEMS, Found
+from devdoctor.evidence.live.walk import MAX_ITEMS, Reference
 from devdoctor.evidence.program.scopes import Program
 from devdoctor.findings import Placement, Span
 from devdoctor.repair.propose import kernel_steps, spelling, text_edits
 from devdoctor.repair.propose.patch import Patch
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 from devdoctor.rules.training import training
 
 
-def explain(suspect: Suspect) -> Verdict | None:
+def on_operand(suspect: Suspect) -> FindingDraft | None:
     program, live = suspect.program, suspect.value.live
     if not _is_layer(live) or program.inventory.parent_module(live) is not None:
         return None
@@ -37,12 +37,12 @@ def explain(suspect: Suspect) -> Verdict | None:
     holder = next((link.parent for link in links if link.parent and _is_plain_container(link.parent)), None)
     if holder is None:
         return None
-    name, cause, remedy = _registration(holder, program, suspect.goal)
+    name, cause, fix = _registration(holder, program, suspect.goal)
     title = f"The layers in `{name}` are {wording.states(suspect)[0]}: `.to()` skips a plain {_kind(holder)}"
-    return wording.about(suspect, [remedy], title=title, cause=cause, culprit=name)
+    return wording.about(suspect, [fix], title=title, cause=cause, culprit=name)
 
 
-def audit(program: Program) -> Iterator[Verdict]:
+def on_audit(program: Program) -> Iterator[FindingDraft]:
     optimized = training.optimized(program.inventory)
     for holder in filter(_is_plain_container, program.audited.loose):
         # A layer that is also held elsewhere, frozen, in eval mode or optimized by hand is in the list on purpose.
@@ -59,18 +59,18 @@ def audit(program: Program) -> Iterator[Verdict]:
             for each in held
         ):
             assert holder.parent
-            name, cause, remedy = _registration(
+            name, cause, fix = _registration(
                 holder, program, Placement(values.usual_placement(values.weights(holder.parent.obj)).device)
             )
             title = f"The layers in `{name}` are neither trained nor saved: a plain {_kind(holder)} hides them"
-            yield Verdict(title, name, [cause], [remedy], severity="warning")
+            yield FindingDraft(title, name, [cause], [fix], severity="warning")
 
 
 def _is_layer(obj: object) -> bool:
     return modules.is_module(obj) or safe_read.is_a(obj, torch.nn.Parameter)
 
 
-def _is_plain_container(found: Found) -> bool:
+def _is_plain_container(found: Reference) -> bool:
     owner = found.parent and found.parent.obj
     return (
         modules.is_module(owner)
@@ -80,11 +80,11 @@ def _is_plain_container(found: Found) -> bool:
     )
 
 
-def _kind(holder: Found) -> str:
+def _kind(holder: Reference) -> str:
     return safe_read.class_name(type(holder.obj))
 
 
-def _registration(holder: Found, program: Program, goal: Placement) -> tuple[str, Span | None, Remedy]:
+def _registration(holder: Reference, program: Program, goal: Placement) -> tuple[str, Span | None, FixDraft]:
     operand = suspects.named(holder.obj, program)
     binding = trail.attribute_binding(operand.site) if operand else None
     members = safe_read.items(holder.obj)
@@ -100,7 +100,7 @@ def _registration(holder: Found, program: Program, goal: Placement) -> tuple[str
         for key, _ in members
     )
     if not binding or not binding.value or binding.indices or not is_uniform or not has_names:
-        return name, wording.mark(binding.target if binding else None), Remedy(label)
+        return name, wording.mark(binding.target if binding else None), FixDraft(label)
     assert holder.parent
     caveat = "Checkpoints from before this fix lack these layers' weights." * bool(program.calls("load_state_dict"))
     value, owner = binding.value, holder.parent.obj
@@ -128,11 +128,11 @@ def _registration(holder: Found, program: Program, goal: Placement) -> tuple[str
     return (
         name,
         wording.mark(value, f"a plain {_kind(holder)}"),
-        Remedy(f"{label}, and train them with the rest", patch, caveat),
+        FixDraft(f"{label}, and train them with the rest", patch, caveat),
     )
 
 
-def _live(owner: Found, holder: Found, container: str, program: Program) -> Patch:
+def _live(owner: Reference, holder: Reference, container: str, program: Program) -> Patch:
     path, model = owner.path.child(holder.key), module_moves.lineage_of(owner.obj, program)[-1]
     patch = kernel_steps.step(program, "register", path, f"{{}} becomes a {container}", Placement(), container)
     weights = modules.parameters(model)
@@ -145,4 +145,4 @@ def _live(owner: Found, holder: Found, container: str, program: Program) -> Patc
     return patch
 
 
-RULE = Rule(__name__, rank=40, explain=explain, audit=audit)
+RULE = Rule(__name__, rank=40, on_operand=on_operand, on_audit=on_audit)

@@ -24,13 +24,13 @@ from devdoctor.evidence.program.trace_record import Tally
 from devdoctor.evidence.source import nodes
 from devdoctor.findings import size_text
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
 _MADE_FROM_NOTHING = torch_names.FACTORIES - {"tensor", "as_tensor"}
 _MOST_VARIABLES = 4
 
 
-def review(program: Program) -> Iterator[Verdict]:
+def on_trace(program: Program) -> Iterator[FindingDraft]:
     for site, tally in from_trace.by_line(program, "upload", _repeats):
         moved = nodes.receiver(site.node) if nodes.called_name(site.node) in torch_names.MOVES else None
         source = site.at(moved) if moved else site
@@ -45,7 +45,7 @@ def review(program: Program) -> Iterator[Verdict]:
             advice = "Move it once, before the loop"
         title = f"`{name}` is copied to the GPU {wording.times(tally.count)}, with the same values"
         span = wording.mark(site, f"{size_text(tally.size)} each time")
-        yield Verdict(title, name, [span], [Remedy(advice)], severity="warning")
+        yield FindingDraft(title, name, [span], [FixDraft(advice)], severity="warning")
 
 
 def _repeats(tally: Tally) -> bool:
@@ -61,7 +61,7 @@ def _is_invariant(site: Site, depth: int) -> bool:
             return True
         if binding.kind != "assignment" or binding.value is None or depth > _MOST_VARIABLES:
             return False
-        is_remade = binding.target.scope.function is not None or bool(nodes.loops_around(binding.holder))
+        is_remade = binding.target.scope.function is not None or bool(nodes.loops_around(binding.statement))
         return not is_remade or _is_invariant(binding.value, depth + 1)
     if not isinstance(node, ast.Call):
         return all(_is_invariant(site.at(each), depth) for each in ast.iter_child_nodes(node))
@@ -81,10 +81,10 @@ def _is_state(site: Site) -> bool:
         return False
     own = bindings.binding_at(site.at(target))
     is_rebound = any(
-        nodes.start(each.holder) > nodes.start(own.holder)
+        nodes.start(each.statement) > nodes.start(own.statement)
         for each in bindings.own_bindings(site.scope).get(target.id, ())
     )
     return is_rebound or any(map(aliasing.is_write, bindings.uses(own)))
 
 
-RULE = Rule(__name__, review=review)
+RULE = Rule(__name__, on_trace=on_trace)

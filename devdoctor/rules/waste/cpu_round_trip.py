@@ -20,18 +20,18 @@ from devdoctor.evidence.program import bindings
 from devdoctor.evidence.program.scopes import Program, Site
 from devdoctor.evidence.source import nodes
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Remedy, Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
 _MOST_VARIABLES = 6
 
 
-def review(program: Program) -> Iterator[Verdict]:
+def on_trace(program: Program) -> Iterator[FindingDraft]:
     often = (
-        spot
-        for spot, tally in (program.record.of_kind("download") if program.record else ())
+        line
+        for line, tally in (program.record.of_kind("download") if program.record else ())
         if tally.count >= wording.OFTEN
     )
-    downloads = {site.node: site for spot in often if (site := from_trace.site_of(spot, program))}
+    downloads = {site.node: site for line in often if (site := from_trace.site_of(line, program))}
     trips = [
         (from_trace.site_of(tally.call.operands[0].device_origin, program), site, tally.count)
         for site, tally in from_trace.by_line(program, "round-trip")
@@ -47,8 +47,8 @@ def review(program: Program) -> Iterator[Verdict]:
                 moved = inner
             name = short_text(down.at(moved))
             spans = [wording.mark(down, "to the CPU"), wording.mark(up, "and back")]
-            advice = Remedy("Do the steps between them with torch's own functions, on the GPU")
-            yield Verdict(
+            advice = FixDraft("Do the steps between them with torch's own functions, on the GPU")
+            yield FindingDraft(
                 f"`{name}` goes to the CPU and back {wording.times(count)}", name, spans, [advice], (), "warning"
             )
 
@@ -76,4 +76,4 @@ def _is_arithmetic(function: Site) -> bool:
     return safe_read.is_a(module, types.ModuleType) and safe_read.fields(module).get("__name__") in ("numpy", "torch")
 
 
-RULE = Rule(__name__, review=review)
+RULE = Rule(__name__, on_trace=on_trace)

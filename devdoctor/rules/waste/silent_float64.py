@@ -24,10 +24,10 @@ from devdoctor.evidence.program.scopes import Program
 from devdoctor.evidence.source import nodes
 from devdoctor.repair.propose.for_tensor import convert
 from devdoctor.rules import wording
-from devdoctor.rules.rule import Rule, Verdict
+from devdoctor.rules.rule import FindingDraft, Rule
 
 
-def review(program: Program) -> Iterator[Verdict]:
+def on_trace(program: Program) -> Iterator[FindingDraft]:
     for site, tally in from_trace.by_line(program, "promotion"):
         want = next(each for seen in tally.call.operands if (each := seen.placement.dtype) in tensors.FLOATS[:-1])
         operands = [from_trace.as_operand(*pair) for pair in from_trace.written(tally.call, site)] or operation_at(
@@ -35,19 +35,19 @@ def review(program: Program) -> Iterator[Verdict]:
         ).tensors
         wide = next((each for each in operands if each.placement.dtype == "float64"), None)
         suspect = Suspect(wide, "dtype", want or "", "", site) if wide else None
-        is_in_library = tally.call.spot is not None and tally.call.spot.inside not in ("", "torch")
+        is_in_library = tally.call.line is not None and tally.call.line.inside not in ("", "torch")
         if _is_chosen(suspect) if suspect else is_in_library:
             continue
         name = suspect.name if suspect else short_text(site)
         title = f"`{name}` turns {want} into float64, {wording.times(tally.count)}"
         if suspect is None:
-            yield Verdict(title, name, [wording.mark(site, "float64 from here on")], severity="warning")
+            yield FindingDraft(title, name, [wording.mark(site, "float64 from here on")], severity="warning")
             continue
-        remedy = wording.remedy(suspect, convert(suspect), f"What follows is then computed in {want}.")
+        fix = wording.conversion_fix(suspect, convert(suspect), f"What follows is then computed in {want}.")
         via = suspect.trail[-1].via
         is_untold = suspect.trail[-1].is_target and via is not None and via.kind == "parameter"  # its call has ended
         spans = [wording.mark_operand(suspect.operand, site), None if is_untold else wording.origin(suspect)]
-        yield Verdict(title, name, spans, [remedy], severity="warning")
+        yield FindingDraft(title, name, spans, [fix], severity="warning")
 
 
 def _is_chosen(suspect: Suspect) -> bool:
@@ -62,4 +62,4 @@ def _is_chosen(suspect: Suspect) -> bool:
     return any(re.search(rf"(?s)\b{node.attr}\b.*(float64|double)", each.text) for each in statements)
 
 
-RULE = Rule(__name__, review=review)
+RULE = Rule(__name__, on_trace=on_trace)
