@@ -78,7 +78,7 @@ def notebook_of(server, lab, kernel_id):
         return notebook
 
     yield open_notebook
-    lab.close_all()
+    lab._close_all()
     faults, lab.faults = lab.faults, []
     assert faults == []
 

@@ -8,7 +8,7 @@ import pytest
 
 from devdoctor.evidence.failure import messages
 from devdoctor.rules import pages
-from devdoctor.rules.rule import all_rules
+from devdoctor.rules.tiers import all_rules
 
 ROOT = Path(__file__).parent.parent
 PROBES = json.loads((ROOT / "tests" / "data" / "cuda-2.14.1.json").read_text())

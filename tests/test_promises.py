@@ -9,7 +9,7 @@ import torch
 
 from devdoctor.render import html, text
 from devdoctor.render.shared import Outcome
-from devdoctor.rules import rule
+from devdoctor.rules import rule, tiers
 from devdoctor.shell.cards import LIVE_CARDS
 from tests.frontend import Frontend
 
@@ -87,8 +87,8 @@ def test_report_and_journal_keep_no_gpu_tensor_or_frame(nb):
 
 
 def test_fault_in_a_rule_costs_one_line_and_the_others_still_run(nb, monkeypatch):
-    broken = rule.Rule("broken", rank=0, symptoms=("dtype",), on_error=lambda failure: 1 / 0)
-    rules = [broken, *rule.all_rules()]
+    broken = rule.Rule("broken", on_operand=lambda suspect: 1 / 0)
+    rules = [broken, *tiers.all_rules()]
     monkeypatch.setattr("devdoctor.rules.diagnosis.all_rules", lambda: rules)
     monkeypatch.delenv("DEVDOCTOR_RAISE")
     assert nb.fails("nn.Sequential(nn.Linear(2, 2))(torch.ones(2).double())").code == "input-dtype"

@@ -68,7 +68,7 @@ class Buttons:
         self._output.outputs = tuple(outputs)
 
     def close(self) -> None:
-        close_all(self._owned)
+        _close_all(self._owned)
 
     def _own(self, widget: Any) -> Any:
         self._owned.append(widget)
@@ -102,7 +102,18 @@ class Buttons:
                 widget.disabled = disabled
 
 
-def close_all(widgets: list[Any]) -> None:
+class RefreshButton:
+    """The one under `%devcheck`. Nothing polls."""
+
+    def __init__(self, schedule: Schedule, refresh: Callable[[], None]) -> None:
+        self.widget = ipywidgets.Button(description="Refresh", layout={"width": "auto", "max_width": "90px"})
+        self.widget.on_click(lambda _: schedule(refresh, lambda: None))
+
+    def close(self) -> None:
+        _close_all([self.widget])
+
+
+def _close_all(widgets: list[Any]) -> None:
     """A widget's layout and style are widgets too, which it does not close."""
     for widget in widgets:
         for part in (widget, widget.layout, getattr(widget, "style", None)):

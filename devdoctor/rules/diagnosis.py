@@ -10,10 +10,9 @@ from devdoctor.evidence.failure.suspects import Suspect
 from devdoctor.evidence.program.trace_record import Call
 from devdoctor.findings import Finding
 from devdoctor.rules import trace_origins
-from devdoctor.rules.rule import FindingDraft, FixDraft, all_rules
+from devdoctor.rules.rule import FindingDraft, FixDraft
 from devdoctor.rules.runner import RuleMatch, Run, finding_of
-
-MISMATCH_RANK = 50  # mismatches are explained after the `on_error` checks of a lower rank, and before the rest
+from devdoctor.rules.tiers import Tier, all_rules, rules_in
 
 
 class Diagnosis:
@@ -25,14 +24,21 @@ class Diagnosis:
     def finding_for(self, failure: Failure) -> Finding | None:
         if self._call:
             from_trace.confirm(failure, self._call)
-        rules = [rule for rule in all_rules() if rule.on_error and failure.symptoms.intersection(rule.symptoms)]
         match = (
-            self._run.first([rule for rule in rules if rule.rank < MISMATCH_RANK], "on_error", failure)
+            self._by_error(failure, Tier.MACHINE, Tier.STATE, Tier.OPERATION)
             or self._mismatch(failure)
-            or self._run.first([rule for rule in rules if rule.rank >= MISMATCH_RANK], "on_error", failure)
+            or self._by_error(failure, Tier.MODEL, Tier.TENSOR, Tier.FALLBACK)
         )
-        self.is_lost |= match is not None and match[0].is_last_resort
-        return finding_of(match[0], self._with_related(match[1])) if match else None
+        if match is None:
+            return None
+        rule, draft = match
+        if rule.on_error and rule in rules_in(Tier.FALLBACK):
+            self.is_lost = True  # not even the wrong operand is known
+        return finding_of(rule, self._with_related(draft))
+
+    def _by_error(self, failure: Failure, *tiers: Tier) -> RuleMatch | None:
+        rules = [rule for rule in rules_in(*tiers) if failure.symptoms.intersection(rule.symptoms)]
+        return self._run.first(rules, "on_error", failure)
 
     def _mismatch(self, failure: Failure) -> RuleMatch | None:
         found: list[Suspect] = []
@@ -57,7 +63,7 @@ class Diagnosis:
             return match
         origin = trace_origins.at_origin(suspect, made)
         there = self._run.first(all_rules(), "on_operand", origin) if origin else None
-        rule = min(match[0], (there or match)[0], key=lambda each: each.rank)
+        rule = min(match[0], (there or match)[0], key=all_rules().index)
         return rule, trace_origins.with_origin(match[1], suspect, made, there[1] if there else None)
 
     def _hidden(self, failure: Failure) -> RuleMatch | None:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 
-from devdoctor.rules.rule import Rule, all_rules
+from devdoctor.rules.rule import Rule
+from devdoctor.rules.tiers import all_rules
 
 _LONGEST = 20_000
 # What many rules cover is asked last, so that a more particular wording wins.

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import importlib
-import pkgutil
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -14,8 +11,6 @@ from devdoctor.evidence.failure.suspects import Suspect
 from devdoctor.evidence.program.scopes import Program
 from devdoctor.findings import Safety, Severity, Span
 from devdoctor.repair.propose.patch import Patch
-
-LAST_RESORT = 100  # the rank of a rule that knows no cause
 
 
 @dataclass(frozen=True)
@@ -43,15 +38,13 @@ class FindingDraft:
 
 @dataclass(frozen=True)
 class Rule:
-    """A rule has any of four checks.
+    """A rule has any of four checks. `tiers.py` says in which order the rules are asked.
 
-    `diagnose` looks at a failure that shows one of its `symptoms`. `explain` is asked about an operand that is on the
-    wrong side of a mismatch. For both, the lowest `rank` that answers wins. `audit` looks at live objects alone,
-    and `review` at what the tracer recorded.
+    `on_error` looks at a failure that shows one of its `symptoms`. `on_operand` is asked about an operand that is on
+    the wrong side of a mismatch. `on_audit` looks at live objects alone, and `on_trace` at what the tracer recorded.
     """
 
     module: str
-    rank: int = 50
     symptoms: tuple[str, ...] = ()
     on_error: Callable[[Failure], FindingDraft | None] | None = None
     on_operand: Callable[[Suspect], FindingDraft | None] | None = None
@@ -64,16 +57,5 @@ class Rule:
         return self.module.rpartition(".")[2].replace("_", "-")
 
     @property
-    def is_last_resort(self) -> bool:
-        return self.rank >= LAST_RESORT
-
-    @property
     def page(self) -> str:
         return (sys.modules[self.module].__doc__ or "").strip()
-
-
-@functools.cache
-def all_rules() -> list[Rule]:
-    package = importlib.import_module("devdoctor.rules")
-    found = (importlib.import_module(each.name) for each in pkgutil.walk_packages(package.__path__, "devdoctor.rules."))
-    return sorted((module.RULE for module in found if hasattr(module, "RULE")), key=lambda rule: (rule.rank, rule.code))

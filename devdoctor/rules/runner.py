@@ -10,7 +10,8 @@ from typing import TypeVar
 from devdoctor.evidence.failure import messages
 from devdoctor.evidence.program.scopes import Program
 from devdoctor.findings import STRICT, Finding
-from devdoctor.rules.rule import FindingDraft, Rule, all_rules
+from devdoctor.rules.rule import FindingDraft, Rule
+from devdoctor.rules.tiers import all_rules
 
 T = TypeVar("T")
 RuleMatch = tuple[Rule, FindingDraft]

@@ -15,20 +15,21 @@ from devdoctor.render.shared import Outcome
 from devdoctor.repair.apply.refusal import Refused
 from devdoctor.report import Report
 from devdoctor.shell import frontends
-from devdoctor.shell.fixer import ShownReport
+from devdoctor.shell.click_queue import ClickQueue
+from devdoctor.shell.fixer import Fixer, ShownReport
+from devdoctor.shell.lab_comm import Lab
+from devdoctor.shell.options import DevDoctor
 from devdoctor.shell.rerun_output import captured
 
 if TYPE_CHECKING:
-    from devdoctor.render.buttons import Buttons
-    from devdoctor.render.refresh import RefreshButton
-    from devdoctor.shell.session import Session
+    from devdoctor.render.buttons import Buttons, RefreshButton
 
 LIVE_CARDS = 20  # the buttons of older cards are closed
 
 
 class Cards:
-    def __init__(self, session: Session) -> None:
-        self._session, self._shell, self._fixer = session, session.shell, session.fixer
+    def __init__(self, shell: Any, options: DevDoctor, fixer: Fixer, lab: Lab, clicks: ClickQueue) -> None:
+        self._shell, self._options, self._fixer, self._lab, self._clicks = shell, options, fixer, lab, clicks
         self._buttons: dict[ShownReport, Buttons] = {}
         self._refreshers: list[RefreshButton] = []
         self._announced: tuple[Outcome, Any] | None = None  # the latest magic's outcome, and its display
@@ -46,13 +47,13 @@ class Cards:
             self._refreshers.pop().close()
 
     def show(self, shown: ShownReport, audit_again: Callable[[], Report] | None = None) -> None:
-        has_widgets = self._session.options.widgets and frontends.can_click(self._shell)
+        has_widgets = self._options.widgets and frontends.can_click(self._shell)
         handle = display(self._card(shown.report), raw=True, display_id=bool(audit_again and has_widgets) or None)
         can_trace = shown.report.needs_trace and self._fixer.can_rerun_here(shown)
         if has_widgets and (can_trace or any(fix.safety != "manual" for fix in shown.report.fixes)):
             display(self._buttons_for(shown, can_trace).widget)
         if handle and audit_again:
-            from devdoctor.render.refresh import RefreshButton
+            from devdoctor.render.buttons import RefreshButton
 
             def refresh() -> None:
                 fresh = audit_again()
@@ -60,15 +61,15 @@ class Cards:
                     fresh = dataclasses.replace(shown.report, gpus=fresh.gpus, holdings=fresh.holdings)
                 handle.update(self._card(fresh), raw=True)
 
-            self._session.idle.adopt_current_thread()
-            self._refreshers.append(RefreshButton(self._session.idle.submit, refresh))
+            self._clicks.adopt_current_thread()
+            self._refreshers.append(RefreshButton(self._clicks.submit, refresh))
             display(self._refreshers[-1].widget)
             while len(self._refreshers) > LIVE_CARDS:
                 self._refreshers.pop(0).close()
 
     def announce(self, outcome: Outcome) -> None:
         """Show what a magic did, and bring the buttons into line with it."""
-        handle = display(self._outcome(outcome), raw=True, display_id=bool(self._session.lab.page) or None)
+        handle = display(self._outcome(outcome), raw=True, display_id=bool(self._lab.page) or None)
         self._announced = outcome, handle
         for shown, buttons in self._buttons.items():
             if (applied := self._fixer.applied_fix(shown) is not None) != buttons.is_applied:
@@ -111,11 +112,11 @@ class Cards:
     def _buttons_for(self, shown: ShownReport, can_trace: bool) -> Buttons:
         from devdoctor.render.buttons import Buttons
 
-        self._session.idle.adopt_current_thread()
+        self._clicks.adopt_current_thread()
         self._buttons[shown] = Buttons(
             shown.report,
-            can_rerun=self._fixer.can_rerun_here(shown) or bool(shown.cell and self._session.lab.page),
-            schedule=self._session.idle.submit,
+            can_rerun=self._fixer.can_rerun_here(shown) or bool(shown.cell and self._lab.page),
+            schedule=self._clicks.submit,
             apply=lambda fix, rerun: self._click_fix(shown, fix, rerun),
             undo=lambda: self._click_undo(shown),
             trace=(lambda: self._click_trace(shown)) if can_trace else None,
@@ -125,7 +126,7 @@ class Cards:
         return self._buttons[shown]
 
     def _click_fix(self, shown: ShownReport, fix: Fix, rerun: bool) -> None:
-        buttons, by_page = self._buttons[shown], rerun and self._session.lab.page is not None
+        buttons, by_page = self._buttons[shown], rerun and self._lab.page is not None
         try:
             outcome = self._fixer.apply(shown, fix, run_by_page=by_page)
         except Refused as refusal:

@@ -13,7 +13,7 @@ import threading
 from collections.abc import Callable
 
 
-class IdleQueue:
+class ClickQueue:
     def __init__(self, is_busy: Callable[[], bool]) -> None:
         self._is_busy = is_busy
         self._waiting: collections.deque[Callable[[], None]] = collections.deque()

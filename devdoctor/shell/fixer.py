@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from devdoctor.evidence.source.cells import Cell
 from devdoctor.findings import Fix, size_text
@@ -13,12 +13,16 @@ from devdoctor.render.shared import Outcome, kernel_changes
 from devdoctor.repair.apply.refusal import Refused
 from devdoctor.report import Report
 from devdoctor.shell import free_memory, frontends
-from devdoctor.shell.lab_comm import Rewrite
+from devdoctor.shell.hooks import Hooks
+from devdoctor.shell.lab_comm import Lab, Rewrite
+from devdoctor.shell.notebook import Notebook
+from devdoctor.shell.options import DevDoctor
+from devdoctor.shell.tracing import Tracing
 
 if TYPE_CHECKING:
     from devdoctor.repair.apply.journal import Journal
-    from devdoctor.shell.session import Session
 
+Retract = Callable[[Outcome, Callable[[], Outcome]], None]  # an outcome that was shown, and how to get the true one
 _COPY = "The kernel has the fix, but the notebook's text does not. To keep it, copy:"
 
 
@@ -32,14 +36,24 @@ class ShownReport:
 
 
 class Fixer:
-    def __init__(self, session: Session) -> None:
-        self._session, self._shell, self._cells = session, session.shell, session.notebook.cells
+    def __init__(
+        self,
+        shell: Any,
+        options: DevDoctor,
+        notebook: Notebook,
+        hooks: Hooks,
+        tracing: Tracing,
+        lab: Lab,
+        retract: Retract,
+    ) -> None:
+        self._shell, self._options, self._notebook, self._cells = shell, options, notebook, notebook.cells
+        self._hooks, self._tracing, self._lab, self._retract = hooks, tracing, lab, retract
 
     @functools.cached_property
     def _journal(self) -> Journal:
         from devdoctor.repair.apply.journal import Journal
 
-        return Journal(self._session.notebook.namespace, self._cells)
+        return Journal(self._notebook.namespace, self._cells)
 
     @property
     def applied(self) -> list[Fix]:
@@ -52,7 +66,7 @@ class Fixer:
         return any(edit.cell == cell.serial and edit.before == cell.text for fix in self.applied for edit in fix.edits)
 
     def cells_of(self, shown_reports: Iterable[ShownReport]) -> list[Cell]:
-        """Those that these shown_reports point at, or that a click or an undo would change."""
+        """Those that these reports point at, or that a click or an undo would change."""
         serials = {edit.cell for fix in self.applied for edit in fix.edits}
         for shown in shown_reports:
             serials |= {edit.cell for fix in shown.report.fixes for edit in fix.edits}
@@ -70,20 +84,20 @@ class Fixer:
     def unchanged_cell(self, shown: ShownReport) -> Cell:
         if shown.cell is None or shown.cell.text != shown.text:
             raise Refused(f"{shown.cell.label} has changed since the diagnosis" if shown.cell else "no cell failed")
-        if page := self._session.lab.page:
+        if page := self._lab.page:
             page.verify([(shown.cell, shown.text, shown.text)])
         return shown.cell
 
     def apply(self, shown: ShownReport, fix: Fix, *, run_by_page: bool = False) -> Outcome:
         """Raises `Refused`, having changed nothing, if the fix cannot be made whole."""
-        page, rewrites = self._session.lab.page, self._rewrites(fix)
+        page, rewrites = self._lab.page, self._rewrites(fix)
         if not any(each is fix for each in self.applied):
             if shown.cell and self.unchanged_cell(shown) not in [cell for cell, _, _ in rewrites]:
                 rewrites.append((shown.cell, shown.text, shown.text))
             if page:
                 page.verify(rewrites)
         try:
-            self._journal.apply(fix, self._session.options.undo_limit_mib << 20)
+            self._journal.apply(fix, self._options.undo_limit_mib << 20)
         except Refused:
             raise
         except Exception as error:
@@ -103,7 +117,7 @@ class Fixer:
     def undo(self) -> Outcome:
         if not self.applied:
             raise Refused("there is no fix to undo")
-        page, rewrites = self._session.lab.page, []
+        page, rewrites = self._lab.page, []
         if page:  # the editor's own undo may have been there first
             rewrites = [
                 (cell, new, old) for cell, old, new in self._rewrites(self.applied[-1]) if not page.has(cell, old)
@@ -131,9 +145,9 @@ class Fixer:
 
     def rerun(self, cell: Cell, *, traced: bool = False) -> bool:
         """Run the failed cell with its edits, and say whether it succeeded."""
-        shell, hooks = self._shell, self._session.hooks
+        shell, hooks = self._shell, self._hooks
         self._cells.rerun(cell)
-        self._session.tracing.is_requested = traced
+        self._tracing.is_requested = traced
         hooks.cell, hooks.is_rerun, hooks.shown_error = cell, True, None
         outer = shell.displayhook.exec_result  # that of `%devfix`, which `run_cell` would leave unset
         try:
@@ -149,8 +163,7 @@ class Fixer:
 
     def _retraction(self, told: Outcome, mend: Callable[[Refused], Outcome]) -> Callable[[Refused], None]:
         """What to do if the page refuses an edit that has been reported as made."""
-        session = self._session
-        return lambda refusal: session.idle.submit(lambda: session.cards.retract(told, mend(refusal)), lambda: None)
+        return lambda refusal: self._retract(told, lambda: mend(refusal))
 
     def _take_back(self, fix: Fix, refusal: Refused) -> Outcome:
         if self.applied and self.applied[-1] is fix:

@@ -6,12 +6,13 @@ import dataclasses
 import functools
 import os
 import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from IPython.core.error import UsageError
 
 from devdoctor.evidence.source.cells import Cell
-from devdoctor.shell.click_queue import IdleQueue
+from devdoctor.shell.click_queue import ClickQueue
 from devdoctor.shell.hooks import Hooks
 from devdoctor.shell.lab_comm import Lab, Page
 from devdoctor.shell.notebook import Notebook
@@ -20,6 +21,7 @@ from devdoctor.shell.tracing import Tracing
 
 if TYPE_CHECKING:
     from devdoctor.evidence.program.trace_record import Record
+    from devdoctor.render.shared import Outcome
     from devdoctor.shell.cards import Cards
     from devdoctor.shell.fixer import Fixer, ShownReport
 
@@ -31,7 +33,7 @@ class Session:
         self.notebook = Notebook.of(shell)
         self.tracing = Tracing(shell, self.notebook)  # before the hooks, so that a trace has ended when they report
         self.hooks = Hooks(shell, self.notebook.cells, self._on_done)
-        self.idle = IdleQueue(lambda: self.hooks.is_busy)
+        self.clicks = ClickQueue(lambda: self.hooks.is_busy)
         self.lab = Lab(shell, self._answer)
         self.shown: ShownReport | None = None
         self.options.observe(self._read_options, "ignored")
@@ -41,13 +43,13 @@ class Session:
     def fixer(self) -> Fixer:
         from devdoctor.shell.fixer import Fixer
 
-        return Fixer(self)
+        return Fixer(self.shell, self.options, self.notebook, self.hooks, self.tracing, self.lab, self._retract)
 
     @functools.cached_property
     def cards(self) -> Cards:
         from devdoctor.shell.cards import Cards
 
-        return Cards(self)
+        return Cards(self.shell, self.options, self.fixer, self.lab, self.clicks)
 
     def close(self) -> None:
         self.hooks.remove()
@@ -94,7 +96,7 @@ class Session:
         self.notebook.ignored = self.options.ignored
 
     def _on_done(self, cell: Cell | None, error: BaseException | None) -> None:
-        self.idle.wake()
+        self.clicks.wake()
         record = self.tracing.take_record()
         if cell and "cards" in vars(self):
             self.cards.after_run(cell, has_failed=error is not None)
@@ -104,7 +106,10 @@ class Session:
         if record or (error is not None and not issubclass(type(error), UsageError)):
             self.examine(cell, error, record)
 
+    def _retract(self, told: Outcome, mend: Callable[[], Outcome]) -> None:
+        self.clicks.submit(lambda: self.cards.retract(told, mend()), lambda: None)
+
     def _answer(self, page: Page, question: str) -> None:
         from devdoctor.shell import lab_views
 
-        self.idle.submit(lambda: page.send(question, **lab_views.answer(question, self.notebook)), lambda: None)
+        self.clicks.submit(lambda: page.send(question, **lab_views.answer(question, self.notebook)), lambda: None)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from devdoctor.evidence.live import libraries, tensors
+from devdoctor.evidence.live import packages, tensors
 from devdoctor.evidence.program.trace_record import BadIndex
 
 Argument = Callable[[int, str], Any]  # gives the argument at a position, or else under a keyword
@@ -147,7 +147,7 @@ def _as_index(part: Any) -> Any:
     """A part of a subscript, with lists, ranges and arrays as tensors; NotImplemented where it is not plain."""
     if type(part) in _BASIC:
         return part
-    if type(part) in (list, tuple, range) or libraries.package_of(type(part)) in ("numpy", "pandas"):
+    if type(part) in (list, tuple, range) or packages.package_of(type(part)) in ("numpy", "pandas"):
         try:
             part = torch.tensor(part.to_numpy() if hasattr(part, "to_numpy") else part, device="cpu")
         except (TypeError, ValueError, RuntimeError):

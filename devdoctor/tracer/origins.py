@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from devdoctor.evidence.live import libraries, tensors, torch_names
+from devdoctor.evidence.live import packages, tensors, torch_names
 from devdoctor.evidence.program.trace_record import Call, TracedLine, TracedOperand
 
 PLAIN = frozenset([torch.Tensor, torch.nn.Parameter])  # reading a subclass may run the user's code
@@ -84,7 +84,7 @@ class Origins:
         inside = ""
         while frame and not self._is_users_file(frame.f_code.co_filename):
             module = str(frame.f_globals.get("__name__"))
-            if not libraries.is_library_file(frame.f_code.co_filename):
+            if not packages.is_library_file(frame.f_code.co_filename):
                 inside = "generated code"
             elif not (module in _DISPATCH or module.startswith("devdoctor.") or frame.f_code.co_name == name):
                 inside = module.partition(".")[0]
@@ -100,7 +100,7 @@ class Origins:
     def _is_users_file(self, filename: str) -> bool:
         if filename not in self._is_users:
             has_source = not filename.startswith("<") or filename in linecache.cache or filename.startswith("<timed ")
-            self._is_users[filename] = has_source and not libraries.is_library_file(filename)
+            self._is_users[filename] = has_source and not packages.is_library_file(filename)
         return self._is_users[filename]
 
     def _remember(self, tensor: torch.Tensor, origin: Origin) -> None:

@@ -8,7 +8,7 @@ from devdoctor.evidence.flow.trail import decides
 from devdoctor.evidence.infer import user_calls
 from devdoctor.evidence.infer.call_results import converted
 from devdoctor.evidence.infer.expressions import value_of
-from devdoctor.evidence.live import libraries, modules, safe_read, torch_names
+from devdoctor.evidence.live import libraries, modules, packages, safe_read, torch_names
 from devdoctor.evidence.live.values import Aspect
 from devdoctor.evidence.live.walk import MAX_DEPTH
 from devdoctor.evidence.program import bindings
@@ -59,7 +59,7 @@ def places_own_layers(constructor: Scope) -> bool:
 
 def carries_tensors_across(module: object) -> bool:
     """Whether the user's methods of this module move tensors themselves, so that it may be split on purpose."""
-    own = (each for each in safe_read.lineage(type(module)) if libraries.is_user_package(libraries.package_of(each)))
+    own = (each for each in safe_read.lineage(type(module)) if packages.is_user_class(each))
     functions = (
         user_calls.undecorated(member)
         for cls in own

@@ -10,7 +10,7 @@ from devdoctor.evidence.infer import user_calls
 from devdoctor.evidence.infer.call_results import converted, record_arguments
 from devdoctor.evidence.infer.expressions import bound_value, placement_of, value_of
 from devdoctor.evidence.infer.operations import operation_at
-from devdoctor.evidence.live import libraries, modules, safe_read, torch_names
+from devdoctor.evidence.live import libraries, modules, packages, safe_read, torch_names
 from devdoctor.evidence.live.values import ANY, UNKNOWN, Aspect, Value
 from devdoctor.evidence.program import bindings
 from devdoctor.evidence.program.bindings import Binding
@@ -109,7 +109,7 @@ def _stores(scope: Scope, name: str, owner: object) -> list[Site]:
 def _methods(owner: object, owner_site: Site) -> list[Scope]:
     program, scopes = owner_site.scope.program, []
     for cls in safe_read.lineage(type(owner)):
-        if libraries.is_user_package(libraries.package_of(cls)):
+        if packages.is_user_class(cls):
             for name, member in sorted(safe_read.class_fields(cls).items(), key=lambda each: each[0] != "__init__"):
                 call = creation(owner_site) if name == "__init__" else None
                 is_own = call is not None and user_calls.callee_of(call)[0] is user_calls.undecorated(member)

@@ -206,7 +206,7 @@ def _constructed(site: Site, cls: type) -> Value | None:
         joined = promotion.combine([Value("tensor", each) for each in placements])
         is_scalar = not given and not type.__subclasscheck__(torch.nn.Module, cls)
         device = joined.device if given else _option(site, "device", ambient_device(site))
-        known = given or libraries.package_of(cls) in ("torch", "torchmetrics", "pyro")
+        known = given or libraries.builds_on_default_device(cls)
         return Value("module_like", Placement(device if known else None, joined.dtype, () if is_scalar else None))
     if given_fields := record_arguments(site, cls):
         return values.container({key: value_of(each) for key, each in given_fields.items()})

@@ -182,9 +182,8 @@ def _attribute(base: Value, name: str, program: Program) -> Value:
     if found is MISSING and name == "device":
         if base.kind == "module_like" and safe_read.class_attribute(type(base.live), name) is not MISSING:
             return Value("device", placement_of(base, program))
-        if libraries.is_accelerator_object(base.live):
-            found = safe_read.attribute(safe_read.attribute(base.live, "state"), name)
-    if found is MISSING and name == "values" and libraries.descends_from(base.live, "pandas"):
+        found = libraries.device_of(base.live)
+    if found is MISSING and libraries.gives_array(base.live, name):
         return Value("array", Placement("cpu"))
     return values.of(found)
 

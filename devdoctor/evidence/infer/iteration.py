@@ -8,7 +8,7 @@ from torch.utils.data import DataLoader, Subset, TensorDataset, default_collate
 
 from devdoctor.evidence.infer import user_calls
 from devdoctor.evidence.infer.expressions import value_of
-from devdoctor.evidence.live import libraries, safe_read, tensors, values
+from devdoctor.evidence.live import libraries, packages, safe_read, tensors, values
 from devdoctor.evidence.live.values import ANY, UNKNOWN, Value
 from devdoctor.evidence.program.scopes import Site
 from devdoctor.evidence.source import nodes
@@ -16,8 +16,8 @@ from devdoctor.evidence.source import nodes
 
 def element_of(iterable: Value, site: Site) -> Value:
     live = iterable.live
-    if libraries.descends_from(live, "tqdm"):
-        return element_of(values.of(safe_read.attribute(live, "iterable")), site)
+    if (wrapped := libraries.iterable_of(live)) is not safe_read.MISSING:
+        return element_of(values.of(wrapped), site)
     if safe_read.is_a(live, range):
         return values.NUMBER
     if safe_read.is_a(live, DataLoader):
@@ -49,7 +49,7 @@ def underlying_dataset(dataset: object) -> object:
 
 def _batch_of(loader: object, site: Site) -> Value:
     collate = safe_read.attribute(loader, "collate_fn")
-    if collate is not default_collate or libraries.package_of(type(loader)) != "torch":
+    if collate is not default_collate or packages.package_of(type(loader)) != "torch":
         return UNKNOWN
     sample = sample_of(values.of(safe_read.attribute(loader, "dataset")), site)
     if sample is UNKNOWN:  # data sets are read on the CPU, unless we can see otherwise

@@ -1,141 +1,128 @@
-"""What devdoctor knows of libraries other than torch. It goes by names, and so imports none of them."""
+"""The registry of libraries. Each file in `evidence/libraries/` fills in one `Library`; the engine asks only here."""
 
 from __future__ import annotations
 
 import functools
-import os
-import pathlib
+import importlib
+import pkgutil
 import sys
-import sysconfig
 import types
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
-from devdoctor.evidence.live import safe_read
+from devdoctor.evidence.live import packages, safe_read
+from devdoctor.evidence.live.safe_read import MISSING
 
-# Packages whose objects may hold tensors. Other libraries' objects (figures, data frames) are never opened.
-_OPENED = frozenset(
-    {
-        "accelerate",
-        "argparse",
-        "botorch",
-        "diffusers",
-        "flowtorch",
-        "gpytorch",
-        "lightning",
-        "lightning_fabric",
-        "nflows",
-        "normflows",
-        "peft",
-        "pyro",
-        "pytorch_lightning",
-        "timm",
-        "torch",
-        "torch_geometric",
-        "torchmetrics",
-        "torchvision",
-        "transformers",
-        "types",
-        "zuko",
-    }
-)
-_HOST_ONLY = frozenset(["cv2", "matplotlib", "numpy", "pandas", "PIL", "plotly", "scipy", "seaborn", "sklearn"])
-_WRAPPERS = {
-    "OptimizedModule": "_orig_mod",
-    "DataParallel": "module",
-    "DistributedDataParallel": "module",
-    "_FabricModule": "_original_module",
-    "AcceleratedOptimizer": "optimizer",
-    "LightningOptimizer": "_optimizer",
-}
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
-_OWN_FOLDER = str(pathlib.Path(__file__).parents[2]) + os.sep
+_MOST_WRAPPERS = 6  # around one object
 
 
-def package_of(cls: type) -> str:
-    return safe_read.class_module(cls).partition(".")[0]
+@dataclass(frozen=True)
+class Library:
+    """What is peculiar to a library. A function here may be given any object, and reads it through `safe_read`."""
 
+    packages: tuple[str, ...]
+    holds_tensors: bool = False  # other objects, such as figures and data frames, are never opened
+    takes_arrays: bool = False  # its functions turn their arguments into NumPy arrays
+    builds_on_default_device: bool = False  # its modules start there, unless they are given a device
+    array_attributes: tuple[str, ...] = ()  # the properties that give a NumPy array, as `frame.values` does
+    wrappers: Mapping[str, str] = field(default_factory=dict)  # a class's name, and the attribute with what it wraps
+    trainer_modules: tuple[str, ...] = ()  # the starts of the names of the modules that run a training
+    trainer_device: Callable[[object], object] | None = None  # where its trainer had a module; else MISSING
+    device_of: Callable[[object], object] | None = None  # what an object's `device` property gives; else MISSING
+    iterable_of: Callable[[object], object] | None = None  # what an object passes on to a loop; else MISSING
+    moved_attributes: Callable[[object], tuple[str, ...]] | None = None  # plain ones that a module's `.to()` takes
+    places_weights: Callable[[object], bool] | None = None  # whether it decides where this module's weights are
 
-def is_library_file(filename: str) -> bool:
-    installed = any(part in filename for part in ("site-packages", "dist-packages", "torchinductor"))
-    return installed or filename.startswith((_STANDARD_LIBRARY, _OWN_FOLDER))
+    @property
+    def is_imported(self) -> bool:
+        return any(name in sys.modules for name in self.packages)
 
 
 @functools.cache
-def is_user_package(package: str) -> bool:
-    if package == "__main__":
-        return True
-    filename = safe_read.fields(sys.modules.get(package)).get("__file__")
-    return type(filename) is str and not is_library_file(filename)
+def _registered() -> list[Library]:
+    folder = importlib.import_module("devdoctor.evidence.libraries")
+    files = pkgutil.iter_modules(folder.__path__, f"{folder.__name__}.")
+    return [importlib.import_module(file.name).LIBRARY for file in files]
+
+
+@functools.cache
+def _library(package: str) -> Library:
+    return next((library for library in _registered() if package in library.packages), Library((package,)))
+
+
+@functools.cache
+def _wrappers() -> dict[str, str]:
+    return {name: inner for library in _registered() for name, inner in library.wrappers.items()}
+
+
+def _first_answer(readers: list[Callable[[object], object] | None], obj: object) -> object:
+    answers = (read(obj) for read in readers if read)
+    return next((answer for answer in answers if answer is not MISSING), MISSING)
 
 
 def may_hold_tensors(cls: type) -> bool:
-    return package_of(cls) in _OPENED or is_user_package(package_of(cls))
+    return _library(packages.package_of(cls)).holds_tensors or packages.is_user_class(cls)
 
 
-def descends_from(obj: object, package: str, *names: str) -> bool:
-    """Whether the object is an instance of a class of that package, by one of those names if any are given."""
-    return any(
-        package_of(base) == package and (not names or safe_read.class_name(base) in names)
-        for base in safe_read.lineage(type(obj))
-    )
+def builds_on_default_device(cls: type) -> bool:
+    return _library(packages.package_of(cls)).builds_on_default_device
 
 
 def works_on_arrays(obj: object) -> bool:
     """Whether this is a module, function, class or object of a library that turns its arguments into NumPy arrays."""
     if type(obj) is types.FunctionType:
-        return (obj.__module__ or "").partition(".")[0] in _HOST_ONLY
-    if safe_read.is_a(obj, types.ModuleType):
-        return str(safe_read.fields(obj).get("__name__")).partition(".")[0] in _HOST_ONLY
-    return package_of(obj if safe_read.is_a(obj, type) else type(obj)) in _HOST_ONLY
+        module = obj.__module__ or ""
+    elif safe_read.is_a(obj, types.ModuleType):
+        module = str(safe_read.fields(obj).get("__name__"))
+    elif safe_read.is_a(obj, type):
+        module = safe_read.class_module(obj)
+    else:
+        module = safe_read.class_module(type(obj))
+    return _library(module.partition(".")[0]).takes_arrays
 
 
-def has_metrics() -> bool:
-    return "torchmetrics" in sys.modules
+def gives_array(obj: object, attribute: str) -> bool:
+    owners = (_library(packages.package_of(base)) for base in safe_read.lineage(type(obj)))
+    return any(attribute in library.array_attributes for library in owners)
 
 
-def is_metric(obj: object) -> bool:
-    return descends_from(obj, "torchmetrics", "Metric", "MetricCollection")
+def device_of(obj: object) -> object:
+    return _first_answer([library.device_of for library in _registered()], obj)
 
 
-def metric_states(obj: object) -> tuple[str, ...]:
-    """The plain attributes that a torchmetrics object's own `.to()` takes along."""
-    names = [name for name, _ in safe_read.entries(safe_read.fields(obj).get("_defaults"))] if has_metrics() else ()
-    return (*names, "_defaults", "_forward_cache", "_computed") if names and is_metric(obj) else ()
-
-
-def is_offloaded(module: object) -> bool:
-    """Whether accelerate or a quantizer decides where the module's weights are."""
-    own = safe_read.fields(module)
-    return "_hf_hook" in own or own.get("is_quantized") is True or descends_from(module, "bitsandbytes")
-
-
-def is_quantized_for_cpu(module: object) -> bool:
-    """torch's own int8 layers, which have no GPU kernels."""
-    return safe_read.class_module(type(module)).startswith("torch.ao.nn.quantized")
+def iterable_of(obj: object) -> object:
+    return _first_answer([library.iterable_of for library in _registered()], obj)
 
 
 def is_trainer(module_name: str) -> bool:
-    return module_name.startswith(("lightning.pytorch.trainer.", "pytorch_lightning.trainer."))
+    return any(module_name.startswith(library.trainer_modules) for library in _registered())
 
 
 def trainer_device(module: object) -> object:
-    """Where Lightning had this module. It brings it back to the CPU on the way out of an error."""
-    trainer = safe_read.fields(module).get("_trainer")
-    strategy = safe_read.attribute(safe_read.attribute(trainer, "_accelerator_connector"), "strategy")
-    return safe_read.attribute(strategy, "root_device")
+    return _first_answer([library.trainer_device for library in _registered()], module)
 
 
-def is_accelerator_object(obj: object) -> bool:
-    return descends_from(obj, "accelerate", "Accelerator")
+def attribute_movers() -> list[Callable[[object], tuple[str, ...]]]:
+    """Usually none, which saves asking each layer of a large model."""
+    return [library.moved_attributes for library in _registered() if library.moved_attributes and library.is_imported]
+
+
+def moved_attributes(module: object) -> list[str]:
+    return [name for read in attribute_movers() for name in read(module)]
+
+
+def is_offloaded(module: object) -> bool:
+    """Whether a library decides where the module's weights are, so that `.to()` must leave them."""
+    return any(library.places_weights(module) for library in _registered() if library.places_weights)
 
 
 def unwrap(obj: Any) -> Any:
-    """The module or optimizer inside `torch.compile`, DataParallel, Lightning and accelerate wrappers."""
-    for _ in range(len(_WRAPPERS)):
-        names = (_WRAPPERS.get(safe_read.class_name(base)) for base in safe_read.lineage(type(obj)))
+    """The module or optimizer inside wrappers such as `torch.compile(model)` and `DataParallel(model)`."""
+    for _ in range(_MOST_WRAPPERS):
+        names = (_wrappers().get(safe_read.class_name(base)) for base in safe_read.lineage(type(obj)))
         name = next(filter(None, names), None)
-        inner = safe_read.attribute(obj, name) if name else safe_read.MISSING
-        if inner is safe_read.MISSING:
+        if name is None or (inner := safe_read.attribute(obj, name)) is MISSING:
             break
         obj = inner
     return obj

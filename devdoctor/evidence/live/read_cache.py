@@ -1,4 +1,4 @@
-"""The span of one diagnosis, in which the live objects are taken to stand still."""
+"""The span of one diagnosis, in which the live objects are assumed to stand still, so that each is read once."""
 
 from __future__ import annotations
 
@@ -7,15 +7,17 @@ import contextvars
 import functools
 import gc
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
-T = TypeVar("T")
-_answers: contextvars.ContextVar[dict[object, tuple[object, Any]] | None] = contextvars.ContextVar("a", default=None)
+Subject = TypeVar("Subject")
+Options = ParamSpec("Options")
+Answer = TypeVar("Answer")
+_answers = contextvars.ContextVar[dict[object, tuple[object, Any]] | None]("answers", default=None)
 
 
 @contextlib.contextmanager
-def taken() -> Iterator[None]:
-    """The collector rests meanwhile: it would run users' finalizers, and rescan a large heap many times."""
+def opened() -> Iterator[None]:
+    """The garbage collector rests meanwhile: it would run users' finalizers, and rescan a large heap many times."""
     was_enabled, token = gc.isenabled(), _answers.set({})
     gc.disable()
     try:
@@ -26,17 +28,23 @@ def taken() -> Iterator[None]:
             gc.enable()
 
 
-def remembered(read: Callable[..., T]) -> Callable[..., T]:
-    """Within a snapshot, read an object once. Callers share the answer, and must not change it."""
+def remembered(
+    read: Callable[Concatenate[Subject, Options], Answer],
+) -> Callable[Concatenate[Subject, Options], Answer]:
+    """While the cache is open, read an object once. Callers share the answer, and must not change it.
+
+    The object is known by its identity, because hashing it may run the user's code. Other arguments are hashed.
+    """
 
     @functools.wraps(read)
-    def once(obj: object, *arguments: object) -> T:
+    def once(obj: Subject, /, *arguments: Options.args, **keywords: Options.kwargs) -> Answer:
         answers = _answers.get()
         if answers is None:
-            return read(obj, *arguments)
-        if (key := (read, id(obj), *arguments)) not in answers:
-            answers[key] = obj, read(obj, *arguments)  # holding the object keeps its id its own
-        answer: T = answers[key][1]
+            return read(obj, *arguments, **keywords)
+        key = (read, id(obj), arguments, *keywords.items())
+        if key not in answers:
+            answers[key] = obj, read(obj, *arguments, **keywords)  # holding the object keeps its id its own
+        answer: Answer = answers[key][1]
         return answer
 
     return once

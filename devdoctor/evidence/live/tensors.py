@@ -66,6 +66,11 @@ def placement(tensor: torch.Tensor) -> Placement:
     return Placement(str(device), dtype_name(dtype), shape)
 
 
+def is_at(tensor: torch.Tensor, target: Placement) -> bool:
+    own = placement(tensor)
+    return (own.device, own.dtype) == (target.device, target.dtype)
+
+
 def gradient(tensor: torch.Tensor) -> torch.Tensor | None:
     found: torch.Tensor | None = read(tensor, "grad") if read(tensor, "is_leaf") else None
     return found

@@ -6,7 +6,7 @@ import types
 
 import torch
 
-from devdoctor.evidence.live import libraries, safe_read
+from devdoctor.evidence.live import packages, safe_read
 
 
 def names(text: str) -> frozenset[str]:
@@ -95,7 +95,7 @@ def name_of(obj: object) -> str | None:
 def layer_name(module: object) -> str:
     """The nearest of torch's own classes that a module descends from."""
     bases = safe_read.lineage(type(module))
-    return next((safe_read.class_name(base) for base in bases if libraries.package_of(base) == "torch"), "")
+    return next((safe_read.class_name(base) for base in bases if packages.package_of(base) == "torch"), "")
 
 
 def legacy_type(obj: object) -> tuple[bool, torch.dtype] | None:

@@ -119,9 +119,11 @@ def weights(holder: object) -> list[torch.Tensor]:
     if not modules.is_module(holder):
         return [found.obj for found in modules.tensors_in(holder)]
     found = modules.registered(holder, "_parameters", "_buffers")
-    metrics = modules.submodules(holder) if libraries.has_metrics() else ()
+    if not libraries.attribute_movers():
+        return found
+    layers = modules.submodules(holder)
     states = tensors.among(
-        [safe_read.fields(each).get(name) for each in metrics for name in libraries.metric_states(each)]
+        [safe_read.fields(layer).get(name) for layer in layers for name in libraries.moved_attributes(layer)]
     )
     return [*found, *states] if states else found
 

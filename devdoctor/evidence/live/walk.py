@@ -58,7 +58,7 @@ class Reference:
         """Whether the parent is a module whose `.to()` reaches this object."""
         if self.kind == "registered":
             return True
-        return self.parent is not None and self.name in libraries.metric_states(self.parent.obj)
+        return self.parent is not None and self.name in libraries.moved_attributes(self.parent.obj)
 
 
 class Walk:

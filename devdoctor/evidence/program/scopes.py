@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from devdoctor.evidence.live import libraries, read_cache
+from devdoctor.evidence.live import packages, read_cache
 from devdoctor.evidence.live.inventory import Inventory
 from devdoctor.evidence.program.trace_record import Record
 from devdoctor.evidence.source import nodes
@@ -114,12 +114,12 @@ class Program:
         self.memo: dict[object, Any] = {}
 
     def __enter__(self) -> Self:
-        self._snapshot = contextlib.ExitStack()
-        self._snapshot.enter_context(read_cache.taken())
+        self._cache = contextlib.ExitStack()
+        self._cache.enter_context(read_cache.opened())
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._snapshot:
+        with self._cache:
             for each in (*self.scopes, self):
                 vars(each).clear()
 
@@ -206,7 +206,7 @@ class Program:
         versions += [(each, raw) for each in sources if each.cell for raw in each.cell.earlier]
         if filename.startswith("<timed "):
             return [(each, parse(text).python) for each, raw in versions if "%time" in raw for text in parse(raw).timed]
-        if libraries.is_library_file(filename) or (filename.startswith("<") and not sources):  # generated code
+        if packages.is_library_file(filename) or (filename.startswith("<") and not sources):  # generated code
             return []
         if (key := ("source", filename)) not in self.memo:
             text = "".join(linecache.getlines(filename))

@@ -56,11 +56,6 @@ def state_targets(optimizer: object, path: ObjectPath) -> Targets:
     }
 
 
-def is_at(tensor: torch.Tensor, target: Placement) -> bool:
-    own = tensors.placement(tensor)
-    return (own.device, own.dtype) == (target.device, target.dtype)
-
-
 def place(namespace: Namespace, targets: Targets, *, with_bases: bool = False) -> None:
     """`with_bases` also moves a trainable leaf of which a target is only a view."""
     pending = {path: safe_read.resolve(namespace, path) for path in targets}
@@ -70,11 +65,13 @@ def place(namespace: Namespace, targets: Targets, *, with_bases: bool = False) -
     done: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
     for path, target in targets.items():
         tensor = pending.pop(path)  # let go of each original as soon as its copy exists
-        if is_at(tensor, target):
+        if tensors.is_at(tensor, target):
             continue
         if id(tensor) in done:
             moved = done[id(tensor)][1]
-        elif (base := views.get(path)) is not None and (with_bases or is_at(base, target) or id(base) in shared):
+        elif (base := views.get(path)) is not None and (
+            with_bases or tensors.is_at(base, target) or id(base) in shared
+        ):
             moved = placed(base, target).as_strided(tensor.size(), tensor.stride(), tensor.storage_offset())
         else:
             moved = placed(tensor, target)

@@ -87,7 +87,7 @@ class Transaction:
         former = {
             path: self._former(each, targets[path])
             for path, each in current.items()
-            if not move_tensors.is_at(each, targets[path])
+            if not tensors.is_at(each, targets[path])
         }
         devices = {tensors.placement(each).device for each in current.values()}
         del current

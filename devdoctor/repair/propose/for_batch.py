@@ -6,7 +6,7 @@ import collections
 
 from devdoctor.evidence.failure.suspects import Suspect
 from devdoctor.evidence.infer.expressions import value_of
-from devdoctor.evidence.live import libraries, safe_read, tensors, values
+from devdoctor.evidence.live import packages, safe_read, tensors, values
 from devdoctor.evidence.program.scopes import Site
 from devdoctor.evidence.source import nodes
 from devdoctor.repair.propose import spelling
@@ -16,7 +16,7 @@ def converted_batch(site: Site, name: str, batch: object, suspect: Suspect) -> s
     """None for a batch that is nested, or of a kind that cannot be rebuilt."""
     call = spelling.conversion(site, suspect.aspect, suspect.want)
     # A `to` of the user's own that has been called already is what left this tensor out.
-    has_missed = libraries.is_user_package(libraries.package_of(type(batch))) and any(
+    has_missed = packages.is_user_class(type(batch)) and any(
         nodes.called_name(step.site.node) == "to" for step in suspect.trail
     )
     if (

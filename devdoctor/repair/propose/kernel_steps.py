@@ -4,15 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from devdoctor.evidence.infer.operations import Operand
 from devdoctor.evidence.live import modules, optimizers, safe_read, tensors
 from devdoctor.evidence.live.walk import MAX_ITEMS, Reference
 from devdoctor.evidence.program.scopes import Program
-from devdoctor.evidence.source import nodes
-from devdoctor.findings import Action, ObjectPath, PathKey, Placement, Step
-from devdoctor.repair.propose import text_edits
+from devdoctor.findings import Action, ObjectPath, Placement, Step
 from devdoctor.repair.propose.patch import Patch
-from devdoctor.rules.sampling import loaders
 
 _NOWHERE = Placement()
 
@@ -61,18 +57,6 @@ def adopt(program: Program, optimizer: Reference, newcomer: ObjectPath, *, like:
     return step(
         program, "adopt", optimizer.path, f"{{}} takes on the parameters of `{newcomer}`", _NOWHERE, index, newcomer
     )
-
-
-def set_loader_option(loader: Operand, name: str, value: int) -> Patch:
-    """Change a keyword where a DataLoader is made, and the same attribute of the live one."""
-    made, program = loaders.construction(loader), loader.site.scope.program
-    if made is None or nodes.keyword(made.node, name) is None:
-        return Patch()
-    path = program.inventory.path(loader.value.live)
-    live = step(
-        program, "assign", path and path.child(PathKey("attribute", name)), f"{{}} becomes {value}", _NOWHERE, value
-    )
-    return text_edits.set_keyword(made, name, repr(value)) + live
 
 
 def reseat(program: Program, optimizer: object) -> Patch:

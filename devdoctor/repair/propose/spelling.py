@@ -53,7 +53,9 @@ def device(site: Site, want: str) -> str:
     candidates += [text for text, _ in counts.most_common()]
     variables = {**scope.namespace, **scope.variables}
     candidates += [name for name, each in variables.items() if tensors.device_name(each) and _is_public(name)]
-    candidates += [f"{name}.device" for name, each in variables.items() if libraries.is_accelerator_object(each)]
+    candidates += [
+        f"{name}.device" for name, each in variables.items() if tensors.device_name(libraries.device_of(each))
+    ]
     for text in dict.fromkeys(candidates):
         value = value_of(site.imagine(text))
         if value.kind == "device" and value.device == want and is_defined(site, text):

@@ -52,4 +52,4 @@ def _to_cpu(operand: Operand) -> Patch:
     )
 
 
-RULE = Rule(__name__, rank=10, symptoms=("host-only",), on_error=on_error, messages=r"1D CPU int64|RNG state must be")
+RULE = Rule(__name__, symptoms=("host-only",), on_error=on_error, messages=r"1D CPU int64|RNG state must be")

@@ -71,4 +71,4 @@ def _discarded(use: Site, suspect: Suspect) -> Site | None:
     return use.at(node) if reaches and isinstance(nodes.parent(node), ast.Expr) else None
 
 
-RULE = Rule(__name__, rank=20, on_operand=on_operand)
+RULE = Rule(__name__, on_operand=on_operand)

@@ -63,4 +63,4 @@ def _stray_indices(operation: Operation) -> list[Suspect]:
     return [Suspect(each, "device", home, base.name, operation.site) for each in strays]
 
 
-RULE = Rule(__name__, rank=30, symptoms=("device",), on_error=on_error, messages=r"indices should be either on cpu")
+RULE = Rule(__name__, symptoms=("device",), on_error=on_error, messages=r"indices should be either on cpu")

@@ -29,7 +29,6 @@ def on_operand(suspect: Suspect) -> FindingDraft | None:
 
 RULE = Rule(
     __name__,
-    rank=90,
     on_operand=on_operand,
     messages=r"same device|two devices|Input type \(torch\.\w+Tensor\) and \w+ type \(torch\.cuda",
 )

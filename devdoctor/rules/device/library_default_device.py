@@ -81,4 +81,4 @@ def _made_by_default(failure: Failure, default: str) -> Site | None:
     return None
 
 
-RULE = Rule(__name__, rank=18, symptoms=("numpy", "device", "generator", "host-only"), on_error=on_error)
+RULE = Rule(__name__, symptoms=("numpy", "device", "generator", "host-only"), on_error=on_error)

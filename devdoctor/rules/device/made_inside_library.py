@@ -40,4 +40,4 @@ def on_error(failure: Failure) -> FindingDraft | None:
     return None
 
 
-RULE = Rule(__name__, rank=95, symptoms=("device",), on_error=on_error)
+RULE = Rule(__name__, symptoms=("device",), on_error=on_error)

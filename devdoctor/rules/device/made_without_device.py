@@ -32,8 +32,5 @@ def on_operand(suspect: Suspect) -> FindingDraft | None:
 
 
 RULE = Rule(
-    __name__,
-    rank=80,
-    on_operand=on_operand,
-    messages=r"hidden tensors are not at the same device|self and mask to be on",
+    __name__, on_operand=on_operand, messages=r"hidden tensors are not at the same device|self and mask to be on"
 )

@@ -16,7 +16,7 @@ from devdoctor.evidence.live import tensors
 from devdoctor.repair.propose import spelling, text_edits
 from devdoctor.repair.propose.patch import Patch
 from devdoctor.rules import wording
-from devdoctor.rules.rule import LAST_RESORT, FindingDraft, FixDraft, Rule
+from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
 
 def on_error(failure: Failure) -> FindingDraft | None:
@@ -61,4 +61,4 @@ def _widest(operands: list[Operand]) -> tuple[list[Operand], FixDraft | None]:
     )
 
 
-RULE = Rule(__name__, rank=LAST_RESORT, symptoms=("device", "dtype", "numpy"), on_error=on_error)
+RULE = Rule(__name__, symptoms=("device", "dtype", "numpy"), on_error=on_error)

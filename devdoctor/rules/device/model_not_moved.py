@@ -37,7 +37,6 @@ def on_operand(suspect: Suspect) -> FindingDraft | None:
 
 RULE = Rule(
     __name__,
-    rank=60,
     on_operand=on_operand,
     messages=r"Input type \(torch\.cuda\.\w+\) and \w+ type \(torch\.\w+Tensor|weight is on cpu|"
     r"devices in metric|must have its parameters",

@@ -28,8 +28,5 @@ def on_operand(suspect: Suspect) -> FindingDraft | None:
 
 
 RULE = Rule(
-    __name__,
-    rank=70,
-    on_operand=on_operand,
-    messages=r"cuda:\d+ and cuda:\d+|on cuda:\d+, different from other tensors on cuda",
+    __name__, on_operand=on_operand, messages=r"cuda:\d+ and cuda:\d+|on cuda:\d+, different from other tensors on cuda"
 )

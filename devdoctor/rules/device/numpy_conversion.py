@@ -113,7 +113,6 @@ def _convert(operand: Operand, calls: str) -> FixDraft:
 
 RULE = Rule(
     __name__,
-    rank=30,
     symptoms=("numpy",),
     on_error=on_error,
     messages=r"tensor to numpy|numpy\(\) on Tensor|unsupported ScalarType",

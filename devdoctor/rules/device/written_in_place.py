@@ -31,4 +31,4 @@ def on_operand(suspect: Suspect) -> FindingDraft | None:
     return dataclasses.replace(wording.about(suspect, [fix], cause=wording.origin(suspect)), leaves_suspect=True)
 
 
-RULE = Rule(__name__, rank=65, on_operand=on_operand)
+RULE = Rule(__name__, on_operand=on_operand)

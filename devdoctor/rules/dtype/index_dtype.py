@@ -66,7 +66,6 @@ def _may_be_mask(index: Operand, base: Operand) -> bool:
 
 RULE = Rule(
     __name__,
-    rank=26,
     symptoms=("dtype",),
     on_error=on_error,
     messages=r"'indices' to have|used as indices|for index|index tensor",

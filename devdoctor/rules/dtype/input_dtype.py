@@ -44,7 +44,6 @@ def _loss(suspect: Suspect) -> str:
 
 RULE = Rule(
     __name__,
-    rank=90,
     on_operand=on_operand,
     messages=r"same dtype|scalar type (?:Double|Float|Half|BFloat16)|Input type \((?!torch\.\w+Tensor)|"
     r"match weight dtype|dtypes match",

@@ -72,7 +72,6 @@ def _before_writing(suspect: Suspect) -> FixDraft:
 
 RULE = Rule(
     __name__,
-    rank=40,
     symptoms=("dtype",),
     on_error=on_error,
     messages=r"not implemented for '[\w.]*(?:Long|Int|Short|Char|Byte|Bool)|can't be cast|infer output dtype",

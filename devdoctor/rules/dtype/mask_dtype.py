@@ -53,7 +53,6 @@ def _masks(operation: Operation) -> list[Operand]:
 
 RULE = Rule(
     __name__,
-    rank=27,
     symptoms=("dtype",),
     on_error=on_error,
     messages=r"boolean (?:tensor|masks?)|attn_mask|bitwise_\w+\" not impl|only implemented on integer",

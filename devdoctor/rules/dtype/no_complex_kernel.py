@@ -36,7 +36,6 @@ def on_error(failure: Failure) -> FindingDraft | None:
 
 RULE = Rule(
     __name__,
-    rank=22,
     symptoms=("dtype",),
     on_error=on_error,
     messages=r"not implemented for '[\w.]*Complex|for complex types?|result type Complex",

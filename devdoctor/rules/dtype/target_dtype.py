@@ -91,7 +91,6 @@ def _class_numbers(suspect: Suspect) -> FindingDraft:
 
 RULE = Rule(
     __name__,
-    rank=25,
     symptoms=("dtype",),
     on_error=on_error,
     messages=r"Found dtype|nll_loss.*not implemented|target dtype|class probabilities|scalar type Long but",

@@ -40,4 +40,4 @@ def on_operand(suspect: Suspect) -> FindingDraft | None:
     )
 
 
-RULE = Rule(__name__, rank=30, on_operand=on_operand, messages=r"unsigned char|uint8_t|ByteTensor\) and|Byte and Float")
+RULE = Rule(__name__, on_operand=on_operand, messages=r"unsigned char|uint8_t|ByteTensor\) and|Byte and Float")

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 import torch
 
 from devdoctor.evidence.infer.expressions import value_of
-from devdoctor.evidence.live import libraries, nvml, safe_read
+from devdoctor.evidence.live import libraries, nvml, packages, safe_read
 from devdoctor.evidence.live.walk import SAMPLE
 from devdoctor.evidence.program.scopes import Program, Site
 from devdoctor.evidence.source import nodes
@@ -102,7 +102,7 @@ def settings(program: Program, count: int) -> Iterator[tuple[ObjectPath, object]
     for path, value in named:  # which grows as it is read
         if is_missing(value, count):
             yield path, value
-        elif safe_read.is_a(value, type) and libraries.package_of(value) == "__main__" and not path.keys:
+        elif safe_read.is_a(value, type) and packages.package_of(value) == "__main__" and not path.keys:
             named += [
                 (path.child(PathKey("attribute", name)), each) for name, each in safe_read.class_fields(value).items()
             ]

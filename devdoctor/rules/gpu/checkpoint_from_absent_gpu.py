@@ -29,4 +29,4 @@ def on_error(failure: Failure) -> FindingDraft | None:
     return FindingDraft(title, short_text(site), [wording.mark(site)], [fix])
 
 
-RULE = Rule(__name__, rank=2, symptoms=("checkpoint",), on_error=on_error, messages=r"Attempting to deserialize object")
+RULE = Rule(__name__, symptoms=("checkpoint",), on_error=on_error, messages=r"Attempting to deserialize object")

@@ -44,7 +44,6 @@ def on_error(failure: Failure) -> FindingDraft | None:
 
 RULE = Rule(
     __name__,
-    rank=0,
     symptoms=("asserted", "cublas"),
     on_error=on_error,
     messages=r"device-side assert|Assertion `.*` failed|CUBLAS_STATUS",

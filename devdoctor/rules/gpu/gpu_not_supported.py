@@ -32,4 +32,4 @@ def on_error(failure: Failure) -> FindingDraft | None:
     )
 
 
-RULE = Rule(__name__, rank=2, symptoms=("no-image",), on_error=on_error, messages=r"no kernel image|NoKernelImage")
+RULE = Rule(__name__, symptoms=("no-image",), on_error=on_error, messages=r"no kernel image|NoKernelImage")

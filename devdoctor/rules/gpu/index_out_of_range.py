@@ -29,4 +29,4 @@ def on_error(failure: Failure) -> FindingDraft | None:
     )
 
 
-RULE = Rule(__name__, rank=0, symptoms=("stopped",), on_error=on_error, messages=r"stopped before it reached the GPU")
+RULE = Rule(__name__, symptoms=("stopped",), on_error=on_error, messages=r"stopped before it reached the GPU")

@@ -111,7 +111,6 @@ def _adapt(request: Site, count: int) -> Patch:
 
 RULE = Rule(
     __name__,
-    rank=3,
     symptoms=("no-gpu", "ordinal"),
     on_error=on_error,
     messages=r"No CUDA GPUs|not compiled with CUDA|no NVIDIA driver|driver .* too old|invalid device ordinal",

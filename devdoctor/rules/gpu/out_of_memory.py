@@ -100,4 +100,4 @@ def _let_go(hoard: Hoard, failure: Failure) -> FixDraft:
     )
 
 
-RULE = Rule(__name__, rank=1, symptoms=("memory",), on_error=on_error, messages=r"out of memory")
+RULE = Rule(__name__, symptoms=("memory",), on_error=on_error, messages=r"out of memory")

@@ -91,4 +91,4 @@ def _parameters(call: Site, suspect: Suspect, depth: int = 0) -> Iterator[Suspec
             yield from _parameters(inner, suspect, depth + 1) if inner and inner != call else ()
 
 
-RULE = Rule(__name__, rank=47, on_operand=on_operand, on_audit=on_audit)
+RULE = Rule(__name__, on_operand=on_operand, on_audit=on_audit)

@@ -55,4 +55,4 @@ def on_audit(program: Program) -> Iterator[FindingDraft]:
                 yield from wording.audited(on_operand, layer, want, model, program)
 
 
-RULE = Rule(__name__, rank=55, on_operand=on_operand, on_audit=on_audit)
+RULE = Rule(__name__, on_operand=on_operand, on_audit=on_audit)

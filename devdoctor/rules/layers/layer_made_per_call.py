@@ -45,4 +45,4 @@ def on_operand(suspect: Suspect) -> FindingDraft | None:
     return wording.about(suspect, [FixDraft(label, move, caveat)], cause=wording.mark(origin, "built on every call"))
 
 
-RULE = Rule(__name__, rank=45, on_operand=on_operand)
+RULE = Rule(__name__, on_operand=on_operand)

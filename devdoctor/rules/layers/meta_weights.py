@@ -55,7 +55,6 @@ def on_error(failure: Failure) -> FindingDraft | None:
 
 RULE = Rule(
     __name__,
-    rank=5,
     symptoms=("meta", "device"),
     on_error=on_error,
     messages=r"meta tensor|device meta|meta device|[48]-bit|offloaded",

@@ -112,4 +112,4 @@ def _by_assignment(suspect: Suspect, name: str) -> FixDraft:
     return FixDraft(label, patch + kernel_steps.convert(program, path, suspect.goal))
 
 
-RULE = Rule(__name__, rank=50, on_operand=on_operand)
+RULE = Rule(__name__, on_operand=on_operand)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from devdoctor.evidence.failure.failure import Failure
 from devdoctor.evidence.flow import trail
-from devdoctor.evidence.live import libraries, modules
+from devdoctor.evidence.live import modules, safe_read
 from devdoctor.rules import wording
 from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
@@ -16,7 +16,7 @@ from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 def on_error(failure: Failure) -> FindingDraft | None:
     holders = (each for each in failure.operation.module_likes if modules.is_module(each.value.live))
     model = next(
-        (each for each in holders if any(map(libraries.is_quantized_for_cpu, modules.submodules(each.value.live)))),
+        (each for each in holders if any(map(_is_int8_layer, modules.submodules(each.value.live)))),
         None,
     )
     if model is None or all(each.placement.device == "cpu" for each in failure.operation.tensors):
@@ -28,6 +28,8 @@ def on_error(failure: Failure) -> FindingDraft | None:
     )
 
 
-RULE = Rule(
-    __name__, rank=5, symptoms=("quantized", "device"), on_error=on_error, messages=r"Could not run 'quantized::"
-)
+def _is_int8_layer(module: object) -> bool:
+    return safe_read.class_module(type(module)).startswith("torch.ao.nn.quantized")
+
+
+RULE = Rule(__name__, symptoms=("quantized", "device"), on_error=on_error, messages=r"Could not run 'quantized::")

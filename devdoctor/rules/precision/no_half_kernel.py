@@ -112,7 +112,6 @@ def _widen(operation: Operation, dtype: str) -> FixDraft:
 
 RULE = Rule(
     __name__,
-    rank=20,
     symptoms=("no-kernel",),
     on_error=on_error,
     messages=r"not implemented for '[\w.]*(?:Half|BFloat16)|Low precision dtypes|computing in half precision",

@@ -55,4 +55,4 @@ def on_error(failure: Failure) -> FindingDraft | None:
     return FindingDraft(f"`{model.name}` is {dtype}, but a GradScaler needs float32 weights", model.name, spans, [fix])
 
 
-RULE = Rule(__name__, rank=5, symptoms=("scaler",), on_error=on_error, messages=r"unscale FP16|check_and_unscale")
+RULE = Rule(__name__, symptoms=("scaler",), on_error=on_error, messages=r"unscale FP16|check_and_unscale")

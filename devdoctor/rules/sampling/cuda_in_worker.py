@@ -21,7 +21,7 @@ from devdoctor.evidence.infer.operations import Operand
 from devdoctor.evidence.live import safe_read, tensors
 from devdoctor.evidence.program.scopes import Site
 from devdoctor.evidence.source import nodes
-from devdoctor.repair.propose import kernel_steps, spelling, text_edits
+from devdoctor.repair.propose import spelling, text_edits
 from devdoctor.repair.propose.patch import Patch
 from devdoctor.rules import wording
 from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
@@ -37,7 +37,7 @@ def on_error(failure: Failure) -> FindingDraft | None:
     moved = _moves_in_workers(loader)
     made = loaders.construction(loader)
     needs_workers = made and any(nodes.keyword(made.node, each) for each in _FOR_WORKERS_ONLY)
-    alone = Patch() if needs_workers else kernel_steps.set_loader_option(loader, "num_workers", 0)
+    alone = Patch() if needs_workers else loaders.set_option(loader, "num_workers", 0)
     fixes = [
         _move_in_loop(failure.site, loader, moved),
         FixDraft("Load in the kernel's own process", alone, "Loading no longer overlaps with training."),

@@ -87,7 +87,6 @@ def _seed_loader(loader: Operand, device: str) -> Patch:
 
 RULE = Rule(
     __name__,
-    rank=12,
     symptoms=("generator",),
     on_error=on_error,
     messages=r"(?s)(?:sampler|random_split).*device type for generator",

@@ -137,7 +137,6 @@ def _redraw(draw: Site, have: str, want: str) -> FixDraft | None:
 
 RULE = Rule(
     __name__,
-    rank=15,
     symptoms=("generator",),
     on_error=on_error,
     messages=r"device type for generator|generator device but found",

@@ -1,4 +1,4 @@
-"""The DataLoader behind a failure, and the call that made it."""
+"""The DataLoader behind a failure, the call that made it, and a change to one of its options."""
 
 from __future__ import annotations
 
@@ -15,6 +15,9 @@ from devdoctor.evidence.infer.operations import Operand, operation_at
 from devdoctor.evidence.live import safe_read
 from devdoctor.evidence.program.scopes import Program, Site
 from devdoctor.evidence.source import nodes
+from devdoctor.findings import PathKey, Placement
+from devdoctor.repair.propose import kernel_steps, text_edits
+from devdoctor.repair.propose.patch import Patch
 
 
 def failing_loader(failure: Failure) -> Operand | None:
@@ -45,3 +48,15 @@ def construction(loader: Operand) -> Site | None:
     call = trail.creation(loader.site)
     is_it = call and (operation_at(call).name == "DataLoader" or nodes.called_name(call.node) == "DataLoader")
     return call if is_it else None
+
+
+def set_option(loader: Operand, name: str, value: int) -> Patch:
+    """Change a keyword where a DataLoader is made, and the same attribute of the live one."""
+    made, program = construction(loader), loader.site.scope.program
+    if made is None or nodes.keyword(made.node, name) is None:
+        return Patch()
+    path = program.inventory.path(loader.value.live)
+    live = kernel_steps.step(
+        program, "assign", path and path.child(PathKey("attribute", name)), f"{{}} becomes {value}", Placement(), value
+    )
+    return text_edits.set_keyword(made, name, repr(value)) + live

@@ -12,7 +12,7 @@ from devdoctor.evidence.infer import iteration
 from devdoctor.evidence.infer.operations import Operand
 from devdoctor.evidence.live import safe_read, tensors
 from devdoctor.evidence.source import nodes
-from devdoctor.repair.propose import kernel_steps, text_edits
+from devdoctor.repair.propose import text_edits
 from devdoctor.repair.propose.patch import Patch
 from devdoctor.rules import wording
 from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
@@ -33,8 +33,8 @@ def on_error(failure: Failure) -> FindingDraft | None:
     if loader is None or not _pins(loader):
         return None
     others = [each for each in loaders.all_loaders(failure.program) if _pins(each) and _yields_gpu_data(each)]
-    patch = kernel_steps.set_loader_option(loader, "pin_memory", False)
-    patch += sum((kernel_steps.set_loader_option(each, "pin_memory", False) for each in others if patch), Patch())
+    patch = loaders.set_option(loader, "pin_memory", False)
+    patch += sum((loaders.set_option(each, "pin_memory", False) for each in others if patch), Patch())
     made = loaders.construction(loader)
     option = made and nodes.keyword(made.node, "pin_memory")
     spans = [

@@ -24,7 +24,6 @@ from devdoctor.evidence.live.values import Aspect
 from devdoctor.evidence.program.scopes import Program, Site
 from devdoctor.evidence.source import nodes
 from devdoctor.findings import Placement, Severity
-from devdoctor.repair.apply import move_tensors
 from devdoctor.repair.propose import for_module, kernel_steps, spelling, text_edits
 from devdoctor.repair.propose.patch import Patch
 from devdoctor.rules import wording
@@ -55,7 +54,7 @@ def _draft(
         (
             each
             for each in optimizers.state(optimizer)
-            if not move_tensors.is_at(each.tensor, each.home(tensors.placement(each.parameter)))
+            if not tensors.is_at(each.tensor, each.home(tensors.placement(each.parameter)))
         ),
         None,
     )
@@ -139,7 +138,6 @@ def _rewind(optimizer: object, failure: Failure) -> Patch:
 
 RULE = Rule(
     __name__,
-    rank=10,
     symptoms=("device", "dtype"),
     on_error=on_error,
     on_audit=on_audit,

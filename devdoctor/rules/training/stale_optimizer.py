@@ -101,4 +101,4 @@ def _replacement(made: Site, model: Reference, program: Program) -> Site | None:
     return found if found and not nodes.enclosing(found.node) else None
 
 
-RULE = Rule(__name__, rank=45, on_audit=on_audit)
+RULE = Rule(__name__, on_audit=on_audit)

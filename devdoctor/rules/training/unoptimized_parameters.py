@@ -58,4 +58,4 @@ def on_audit(program: Program) -> Iterator[FindingDraft]:
         )
 
 
-RULE = Rule(__name__, rank=60, on_audit=on_audit)
+RULE = Rule(__name__, on_audit=on_audit)

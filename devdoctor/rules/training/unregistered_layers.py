@@ -145,4 +145,4 @@ def _live(owner: Reference, holder: Reference, container: str, program: Program)
     return patch
 
 
-RULE = Rule(__name__, rank=40, on_operand=on_operand, on_audit=on_audit)
+RULE = Rule(__name__, on_operand=on_operand, on_audit=on_audit)
