@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 SCHEMA = 1
 STRICT = "DEVDOCTOR_RAISE"  # with this in the environment, a fault raises instead of joining `Report.faults`
+Aspect = Literal["device", "dtype"]
 Severity = Literal["error", "warning", "info"]
 Safety = Literal["safe", "review", "manual"]
 Action = Literal[
@@ -31,6 +32,9 @@ class Placement:
     device: str | None = None
     dtype: str | None = None
     shape: tuple[int, ...] | None = None
+
+    def of(self, aspect: Aspect) -> str | None:
+        return self.device if aspect == "device" else self.dtype
 
     def __str__(self) -> str:
         shape = None if self.shape is None else str(list(self.shape))

@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import devdoctor
+from devdoctor.evidence.infer.expressions import open_program
 from devdoctor.evidence.live import modules, safe_read, tensors
 from devdoctor.evidence.live.inventory import Inventory
-from devdoctor.evidence.program.scopes import Program
 from devdoctor.evidence.source import nodes
 from devdoctor.evidence.source.cells import Cell
 from devdoctor.evidence.source.parsing import parse, split_lines
@@ -152,7 +152,7 @@ def is_mask(site, text):
 @settings(seeded, max_examples=400)
 @given(CELLS, st.data())
 def test_every_edit_parses_and_leaves_the_rest_byte_for_byte(text, data):
-    with Program({}, [Cell(0, None, text)]) as program:
+    with open_program({}, [Cell(0, None, text)]) as program:
         sites = [
             each
             for each in program.sites_with("")

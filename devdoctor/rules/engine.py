@@ -8,9 +8,9 @@ from typing import Any
 from devdoctor.evidence.failure import messages
 from devdoctor.evidence.failure.failure import Failure
 from devdoctor.evidence.flow import rerun_effects
+from devdoctor.evidence.infer.expressions import open_program
 from devdoctor.evidence.live import holdings
 from devdoctor.evidence.live.storage import Ledger
-from devdoctor.evidence.program.scopes import Program
 from devdoctor.evidence.program.trace_record import Record
 from devdoctor.evidence.source.cells import Cell
 from devdoctor.report import Report
@@ -34,7 +34,7 @@ def diagnose(
     for route in routes[::-1][:_MOST_ERRORS]:
         seen = record if record and record.error == id(route[-1]) else None
         diagnosis = Diagnosis(run, seen.failed if seen else None)
-        with Program(namespace, cells, seen) as program:
+        with open_program(namespace, cells, seen) as program:
             failure = run.attempt("reading the traceback", Failure.read, route, program)
             if failure and (finding := run.attempt("the diagnosis", diagnosis.finding_for, failure)):
                 if finding.code in ignored:
@@ -55,7 +55,7 @@ def audit(
 ) -> Report:
     """`chosen` narrows the audit to some objects; the other globals are still there as evidence."""
     run = Run()
-    with Program(namespace, cells) as program:
+    with open_program(namespace, cells) as program:
         if chosen is not None and namespace is not chosen:
             if not all(map(program.inventory.links, chosen.values())):  # locals, which no fix could reach
                 return audit(chosen, (), chosen, ignored)
@@ -72,7 +72,7 @@ def review(
 ) -> Report:
     """What a traced cell did that raised nothing."""
     run = Run()
-    with Program(namespace, cells, record) as program:
+    with open_program(namespace, cells, record) as program:
         findings = run.findings("on_trace", program, ignored)
     return Report(findings, (*record.faults, *run.faults))
 

@@ -21,7 +21,11 @@ class FixDraft:
 
     @property
     def safety(self) -> Safety:
-        return "manual" if not self.patch else "review" if self.caveat else "safe"
+        if not self.patch:
+            return "manual"
+        if self.caveat:
+            return "review"
+        return "safe"
 
 
 @dataclass(frozen=True)

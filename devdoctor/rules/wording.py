@@ -14,7 +14,7 @@ from devdoctor.evidence.live.walk import Reference
 from devdoctor.evidence.program.scopes import Program, Site
 from devdoctor.evidence.source import nodes
 from devdoctor.findings import Span
-from devdoctor.repair.propose.for_tensor import Conversion
+from devdoctor.repair.propose.conversion import Conversion
 from devdoctor.rules.rule import FindingDraft, FixDraft
 
 SILENCES = "A cast would only hide this."

@@ -15,9 +15,9 @@ from devdoctor.evidence.failure import from_trace
 from devdoctor.evidence.failure.failure import Failure
 from devdoctor.evidence.failure.suspects import Suspect
 from devdoctor.evidence.flow import aliasing
+from devdoctor.evidence.infer.expressions import open_program
 from devdoctor.evidence.infer.operations import Operand, short_text
 from devdoctor.evidence.live import tensors
-from devdoctor.evidence.program.scopes import Program
 from devdoctor.evidence.program.trace_record import BadIndex, Call
 from devdoctor.evidence.source import nodes
 from devdoctor.evidence.source.cells import Cell
@@ -27,7 +27,7 @@ def named(
     bad: BadIndex, tensor: torch.Tensor, call: Call, namespace: Mapping[str, Any], cells: Iterable[Cell]
 ) -> BadIndex:
     """Where the user has no name for it, it gets the library's."""
-    with Program(namespace, cells) as program:
+    with open_program(namespace, cells) as program:
         failure = Failure.read([Exception().with_traceback(_stack())], program)
         if failure is None:
             return bad

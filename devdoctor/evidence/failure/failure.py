@@ -8,7 +8,7 @@ from typing import Any
 
 from devdoctor.evidence.failure import frames, messages
 from devdoctor.evidence.failure.frames import LibraryFrame
-from devdoctor.evidence.infer import expressions
+from devdoctor.evidence.infer import query
 from devdoctor.evidence.infer.operations import Operand, Operation, operation_at
 from devdoctor.evidence.live import libraries, tensors, values
 from devdoctor.evidence.program.scopes import Program, Site
@@ -30,7 +30,7 @@ class Failure:
         is_fitting = any(libraries.is_trainer(LibraryFrame(each).module) for each in entries)
         for scope in program.running if is_fitting else ():
             if device := tensors.device_name(libraries.trainer_device(scope.instance)):
-                expressions.assume_moved(Site(scope, scope.node), values.of(scope.instance), device)
+                query.assume_moved(Site(scope, scope.node), values.of(scope.instance), device)
         return cls(program, Site(program.running[-1], now), messages.message_of(route[-1]), library)
 
     @functools.cached_property

@@ -13,7 +13,7 @@ from typing import Any
 import executing
 
 from devdoctor.evidence.infer import user_calls
-from devdoctor.evidence.infer.expressions import value_of
+from devdoctor.evidence.infer.query import value_of
 from devdoctor.evidence.live import modules, safe_read, tensors
 from devdoctor.evidence.live.safe_read import MISSING
 from devdoctor.evidence.program.scopes import Program, Scope, Site

@@ -10,14 +10,15 @@ from dataclasses import dataclass
 from devdoctor.evidence.failure.failure import Failure
 from devdoctor.evidence.failure.suspects import Suspect
 from devdoctor.evidence.flow import trail
-from devdoctor.evidence.infer.expressions import value_of
 from devdoctor.evidence.infer.operations import Operand, operation_at, short_text
+from devdoctor.evidence.infer.query import value_of
 from devdoctor.evidence.live import tensors, torch_names
-from devdoctor.evidence.live.values import Aspect, Value
+from devdoctor.evidence.live.values import Value
 from devdoctor.evidence.program.scopes import Program, Site
 from devdoctor.evidence.program.trace_record import Call, Kind, Tally, TracedLine, TracedOperand
 from devdoctor.evidence.source import nodes
 from devdoctor.evidence.source.parsing import parse
+from devdoctor.findings import Aspect
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ def made(suspect: Suspect, call: Call) -> TracedOrigin | None:
     last = suspect.trail[-1]
     if suspect.aspect == "device" and last.is_target and last.via and last.via.kind == "loop":
         return None  # a data set is right to make its items on the CPU
-    wrong = [each for each in call.operands if getattr(each.placement, suspect.aspect) == suspect.have]
+    wrong = [each for each in call.operands if each.placement.of(suspect.aspect) == suspect.have]
     same = [each for site, each in written(call, suspect.met_at) if site.node is suspect.site.node]
     candidates = [each for each in wrong if each.identity == id(suspect.value.live) or each in same] or wrong
     is_clear = len({each.origin(suspect.aspect) for each in candidates}) == 1

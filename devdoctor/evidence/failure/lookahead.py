@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from devdoctor.evidence.failure import wrong_device
 from devdoctor.evidence.failure.suspects import Suspect
-from devdoctor.evidence.infer import expressions, user_calls
+from devdoctor.evidence.infer import query, user_calls
 from devdoctor.evidence.infer.operations import Operation, operation_at
 from devdoctor.evidence.live import tensors, torch_names
 from devdoctor.evidence.program.scopes import Program, Scope, Site
@@ -34,7 +34,7 @@ def strays_ahead(known: list[Suspect], want: str, program: Program) -> list[Susp
     fresh, from_start = known, False
     for _ in range(_MAX_DEPTH):
         for each in fresh:
-            expressions.assume_moved(each.site, each.value, want)
+            query.assume_moved(each.site, each.value, want)
             from_start |= each.value.kind == "module_like"  # what ran well may not, once a module has moved
         meeting = (each for each in operations_ahead(program, from_start=from_start) if _meets(each, want))
         ahead = [stray for each in meeting for stray in wrong_device.among(each, want, [], list(each.operands))]

@@ -11,8 +11,9 @@ from devdoctor.evidence.failure.failure import Failure
 from devdoctor.evidence.failure.suspects import Suspect
 from devdoctor.evidence.flow import aliasing
 from devdoctor.evidence.infer import user_calls
-from devdoctor.evidence.infer.expressions import bound_value, value_of
 from devdoctor.evidence.infer.operations import Operation, operation_at
+from devdoctor.evidence.infer.query import value_of
+from devdoctor.evidence.infer.variables import bound_value
 from devdoctor.evidence.live import tensors, torch_names, values
 from devdoctor.evidence.program import bindings
 from devdoctor.evidence.program.scopes import Program, Site

@@ -6,8 +6,8 @@ import ast
 import collections
 
 from devdoctor.evidence.flow import module_moves
-from devdoctor.evidence.infer.expressions import placement_of, value_of
 from devdoctor.evidence.infer.operations import Operand
+from devdoctor.evidence.infer.query import placement_of, value_of
 from devdoctor.evidence.live import modules, safe_read, tensors, values
 from devdoctor.evidence.program.scopes import Program, Site
 from devdoctor.evidence.source import nodes

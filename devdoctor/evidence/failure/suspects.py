@@ -10,11 +10,11 @@ from devdoctor.evidence.flow import trail
 from devdoctor.evidence.flow.trail import TrailStep
 from devdoctor.evidence.infer.operations import Operand, short_text
 from devdoctor.evidence.live import torch_names, values
-from devdoctor.evidence.live.values import Aspect, Value
+from devdoctor.evidence.live.values import Value
 from devdoctor.evidence.program import bindings
 from devdoctor.evidence.program.scopes import Program, Site
 from devdoctor.evidence.source import nodes
-from devdoctor.findings import Placement
+from devdoctor.findings import Aspect, Placement
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,8 +41,8 @@ class Suspect:
 
     @property
     def have(self) -> str:
-        found: str | None = getattr(self.operand.placement, self.aspect)
-        return found or ("another device" if self.aspect == "device" else "of another dtype")
+        unknown = "another device" if self.aspect == "device" else "of another dtype"
+        return self.operand.placement.of(self.aspect) or unknown
 
     @property
     def goal(self) -> Placement:
@@ -59,28 +59,35 @@ class Suspect:
     @property
     def name(self) -> str:
         """What the user calls it: the caller's name for a parameter, and the variable's for an expression."""
-        name = None
-        for before, step in zip([None, *self.trail], self.trail, strict=False):
-            is_passed = step.via is not None and step.via.kind == "parameter"
-            is_settled = (
-                name is not None and before is not None and not before.keys and nodes.is_reference(before.site.node)
-            )
-            if (
-                step.is_target
-                or (is_settled and step.via and not is_passed)
-                or (name and step.returned_to and not self.operand.keys)
-            ):
+        name, last = None, None
+        for step in self.trail:
+            if step.is_target or (name and last and self._keeps_name(last, step)):
                 break
-            node = step.site.node
-            while nodes.called_name(node) in torch_names.CONVERSIONS and (receiver := nodes.receiver(node)):
-                node = receiver
-            if nodes.is_reference(node) and not (name and step.keys):
+            node, last = _unconverted(step.site.node), step
+            if name and step.keys:
+                continue  # `x` says more than the `batch[0]` that it came from
+            if nodes.is_reference(node):
                 name = Operand(step.site.at(node), self.value, 0, step.keys).name
         nameable = (short_text(step.site) for step in self.trail if _is_nameable(step.site.node))
         return name or next(nameable, f"({self.operand.name})")
 
+    def _keeps_name(self, read: TrailStep, source: TrailStep) -> bool:
+        """Whether the name so far is better than any from `source` on."""
+        if source.returned_to:
+            return not self.operand.keys  # the locals of a helper mean little to its caller
+        if source.via is None or source.is_argument:
+            return False
+        return not read.keys and nodes.is_reference(read.site.node)  # after `x = data`, it is `x`
+
     def about(self, operand: Operand) -> Suspect:
         return Suspect(operand, self.aspect, self.want, self.partner, self.met_at)
+
+
+def _unconverted(node: ast.AST) -> ast.AST:
+    """The `x` of `x.cuda().float()`."""
+    while nodes.called_name(node) in torch_names.CONVERSIONS and (receiver := nodes.receiver(node)):
+        node = receiver
+    return node
 
 
 def _is_nameable(node: ast.AST) -> bool:

@@ -8,8 +8,8 @@ from devdoctor.evidence.failure import meant_device
 from devdoctor.evidence.failure.failure import Failure
 from devdoctor.evidence.failure.suspects import Suspect, is_loop_variable, named
 from devdoctor.evidence.flow import module_moves, trail
-from devdoctor.evidence.infer.expressions import placement_of, value_of
 from devdoctor.evidence.infer.operations import Operand, Operation, operation_at
+from devdoctor.evidence.infer.query import placement_of, value_of
 from devdoctor.evidence.live import libraries, modules, safe_read, tensors, torch_names, values
 from devdoctor.evidence.live.walk import MAX_DEPTH, SAMPLE, Reference
 from devdoctor.evidence.source import nodes

@@ -6,8 +6,8 @@ from devdoctor.evidence.failure import suspects
 from devdoctor.evidence.failure.failure import Failure
 from devdoctor.evidence.failure.suspects import Suspect
 from devdoctor.evidence.flow import module_moves, trail
-from devdoctor.evidence.infer.expressions import placement_of, value_of
 from devdoctor.evidence.infer.operations import Operand, Operation
+from devdoctor.evidence.infer.query import placement_of, value_of
 from devdoctor.evidence.live import modules, tensors, torch_names, values
 from devdoctor.evidence.source import nodes
 

@@ -6,15 +6,14 @@ import ast
 
 from devdoctor.evidence.flow.trail import decides
 from devdoctor.evidence.infer import user_calls
-from devdoctor.evidence.infer.call_results import converted
-from devdoctor.evidence.infer.expressions import value_of
+from devdoctor.evidence.infer.conversions import converted
+from devdoctor.evidence.infer.query import value_of
 from devdoctor.evidence.live import libraries, modules, packages, safe_read, torch_names
-from devdoctor.evidence.live.values import Aspect
 from devdoctor.evidence.live.walk import MAX_DEPTH
 from devdoctor.evidence.program import bindings
 from devdoctor.evidence.program.scopes import Program, Scope, Site
 from devdoctor.evidence.source import nodes
-from devdoctor.findings import Placement
+from devdoctor.findings import Aspect, Placement
 
 
 def moves_of(module: object, aspect: Aspect, program: Program) -> list[Site]:
@@ -31,7 +30,7 @@ def moves_of(module: object, aspect: Aspect, program: Program) -> list[Site]:
 def last_move_to(module: object, aspect: Aspect, result: str, program: Program) -> Site | None:
     """The latest of those calls that gave the module this device or dtype."""
     latest_first = reversed(moves_of(module, aspect, program))
-    return next((each for each in latest_first if getattr(converted(each, Placement()), aspect) == result), None)
+    return next((each for each in latest_first if converted(each, Placement()).of(aspect) == result), None)
 
 
 def lineage_of(module: object, program: Program) -> list[object]:
@@ -87,12 +86,13 @@ def _moved(call: Site) -> object:
     assignment = nodes.parent(node)
     if not isinstance(assignment, ast.Assign) or not nodes.is_reference(target := assignment.targets[0]):
         return None
-    if isinstance(target, ast.Name) and call.scope.function is None:
-        is_stale = not any(each.target.node is target for each in _moved_on(call, target.id))
-        return None if is_stale else libraries.unwrap(call.scope.namespace.get(target.id))
-    if isinstance(target, ast.Name):
+    if not isinstance(target, ast.Name):
+        return libraries.unwrap(value_of(call.at(target)).live)  # `self.net = Net().to(device)`
+    if call.scope.function:
         return libraries.unwrap(call.scope.variables.get(target.id))
-    return libraries.unwrap(value_of(call.at(target)).live)
+    if not any(binding.target.node is target for binding in _moved_on(call, target.id)):
+        return None  # the variable has been given another model since
+    return libraries.unwrap(call.scope.namespace.get(target.id))
 
 
 def _moved_on(call: Site, name: str) -> list[bindings.Binding]:

@@ -9,69 +9,69 @@ from dataclasses import dataclass, field
 from devdoctor.evidence.flow import aliasing
 from devdoctor.evidence.flow.trail import decides
 from devdoctor.evidence.infer import user_calls
-from devdoctor.evidence.infer.expressions import value_of
-from devdoctor.evidence.infer.operations import Operation, operation_at
+from devdoctor.evidence.infer.operations import Operand, Operation, operation_at
+from devdoctor.evidence.infer.query import value_of
 from devdoctor.evidence.live import safe_read, tensors, torch_names
-from devdoctor.evidence.live.values import Aspect
+from devdoctor.evidence.live.values import Value
 from devdoctor.evidence.program import bindings
 from devdoctor.evidence.program.bindings import Binding
 from devdoctor.evidence.program.scopes import Scope, Site
 from devdoctor.evidence.source import nodes
+from devdoctor.findings import Aspect
 
-_INDIFFERENT = frozenset({"len", "print", "float", "int", "bool", "type", "isinstance", "str", "repr", "save"})
+_TAKE_ANY_TENSOR = torch_names.names("len print float int bool type isinstance str repr save")
+# They need one dtype anyway, or their result is no number that a cast would round.
 _CARRY_NO_ROUNDING = torch_names.MATCH_DTYPES | torch_names.LOSSES | torch_names.TAKE_INDICES | {"compare", ""}
-_MAX_DEPTH = 5
+_MAX_DEPTH = 5  # of variables that are made from one another
 
 
 @dataclass(frozen=True)
 class Tolerance:
+    """Each method says whether some uses tolerate a value whose `aspect` has become `want`."""
+
     aspect: Aspect
     want: str
     settled: set[ast.AST] = field(default_factory=set)  # uses that are being fixed, or have been asked about
 
     def of_variable(self, binding: Binding, depth: int = 0) -> bool:
-        if isinstance(node := binding.target.node, ast.Attribute):
-            sites = binding.target.scope.program.sites_with(node.attr, kind=ast.Attribute)
-            return self.of_all((each for each in sites if _reads_attribute(each.node, node.attr)), depth)
-        return self.of_all(bindings.uses(binding), depth)
+        target = binding.target
+        if not isinstance(target.node, ast.Attribute):
+            return self.of_all(bindings.uses(binding), depth)
+        # Any `something.mask` may be the `self.mask` that was bound.
+        name = target.node.attr
+        mentions = target.scope.program.sites_with(name, kind=ast.Attribute)
+        return self.of_all((site for site in mentions if _reads_attribute(site.node, name)), depth)
 
     def of_callers(self, function: Scope) -> bool:
-        references = (
-            site
-            for site in function.program.sites_with(function.name)
-            if getattr(site.node, "id", None) == function.name or _reads_attribute(site.node, function.name)
-        )
-        calls_made = [site.at(nodes.parent(site.node) or site.node) for site in references]
-        is_named = bool(function.name) and not function.name.startswith("__")
-        return (
-            is_named
-            and all(nodes.called_name(each.node) == function.name for each in calls_made)
-            and self.of_all(calls_made)
-        )
+        """Whether every caller tolerates that result."""
+        name = function.name
+        if not name or name.startswith("__"):
+            return False  # the calls of a lambda or a `__getitem__` cannot be found by name
+        mentions = (site for site in function.program.sites_with(name) if _mentions(site.node, name))
+        calls = [site.at(nodes.parent(site.node) or site.node) for site in mentions]
+        if any(nodes.called_name(call.node) != name for call in calls):
+            return False  # `map(f, items)` hands it to code that is not seen
+        return self.of_all(calls)
 
     def of_all(self, uses: Iterable[Site], depth: int = 0) -> bool:
-        return depth <= _MAX_DEPTH and all(use.node in self.settled or self._of(use, depth) for use in uses)
+        if depth > _MAX_DEPTH:
+            return False
+        return all(self._of(use, depth) for use in uses)
 
     def _of(self, use: Site, depth: int) -> bool:
         """Climb from a use until the value is converted, dropped, or meets something."""
-        node, above = use.node, nodes.parent(use.node)
-        value = value_of(use)
-        is_tensorless = value.kind == "container" and value.is_live and not any(value.leaves())
-        if node in self.settled or value.kind in ("number", "other") or is_tensorless:
+        if use.node in self.settled or _has_no_tensor(value_of(use)):
             return True
-        match above:
+        match above := nodes.parent(use.node):
             case ast.Expr() | ast.FormattedValue() | ast.If() | ast.While() | ast.Assert():
-                return True
+                return True  # it is only shown or tested
             case ast.Return() if above not in self.settled:
                 self.settled.add(above)
                 return self.of_callers(use.scope)
             case ast.Attribute():
                 return self._of_attribute(use, above, depth)
-            case ast.Subscript() if above.value is node:
-                is_plain_store = isinstance(above.ctx, ast.Store) and not operation_at(use.at(above)).operand("index")
-                if self.aspect == "dtype" and not is_plain_store and not aliasing.only_passes_on(use.at(above)):
-                    return False
-                return is_plain_store or self._of(use.at(above), depth)
+            case ast.Subscript() if above.value is use.node:
+                return self._of_items(use.at(above), depth)
             case ast.Tuple() | ast.List() | ast.Starred() | ast.keyword() | ast.UnaryOp():
                 return self._of(use.at(above), depth)
             case ast.Assign() | ast.For() | ast.comprehension():
@@ -81,66 +81,118 @@ class Tolerance:
         return False
 
     def _of_attribute(self, use: Site, attribute: ast.Attribute, depth: int) -> bool:
-        if attribute.attr in torch_names.METADATA or attribute.attr in ("keys", "backward"):
-            return True
-        if attribute.attr in ("device", "numpy"):
+        name = attribute.attr
+        if name in torch_names.METADATA or name in ("keys", "backward"):
+            return True  # `x.shape`, `x.item()`
+        if name in ("device", "numpy"):
+            # A move changes `x.device` and breaks `x.numpy()`. NumPy has no bfloat16 either.
             return self.aspect == "dtype" and self.want != "bfloat16"
-        if (call := nodes.method_call(use.node)) is None:
-            return self._of(use.at(attribute), depth)
+        call = nodes.method_call(use.node)
+        if call is None:
+            return self._of(use.at(attribute), depth)  # `x.T`, `batch.images`
         if decides(use.at(call), self.aspect):
-            return True
-        if attribute.attr in ("items", "values") and value_of(use).kind == "container":
+            return True  # `x.cpu()` gives the same, wherever `x` is
+        if name in ("items", "values") and value_of(use).kind == "container":
             return self._of(use.at(call), depth)
         return self._of_operation(use, use.at(call), depth)
 
+    def _of_items(self, subscript: Site, depth: int) -> bool:
+        is_store = isinstance(getattr(subscript.node, "ctx", None), ast.Store)
+        if is_store and not operation_at(subscript).operand("index"):
+            return True  # `x[0] = y` converts what it is given
+        if self.aspect == "dtype" and not aliasing.only_passes_on(subscript):
+            return False  # the column `x[:, 0]` may hold ids, which a cast would round
+        return self._of(subscript, depth)
+
     def _of_new_variables(self, statement: Site, depth: int) -> bool:
+        """`y = x` and `for row in x:` pass the question on to `y` and `row`."""
         scope = statement.scope
         if scope.function is None and scope.now is None:
             return False  # an earlier cell made a variable from it, which would now differ from a fresh run's
         targets = getattr(statement.node, "targets", None) or [getattr(statement.node, "target", statement.node)]
-        if any(isinstance(each, ast.Subscript | ast.Attribute) for each in targets):
-            return False
+        if any(isinstance(target, ast.Subscript | ast.Attribute) for target in targets):
+            return False  # who reads `cache[key] = x` is not followed
         self.settled.add(statement.node)
         names = [node for target in targets for node in ast.walk(target) if isinstance(node, ast.Name)]
         return all(self.of_variable(bindings.binding_at(statement.at(name)), depth + 1) for name in names)
 
     def _of_operation(self, use: Site, site: Site, depth: int) -> bool:
-        callee = value_of(site.at(site.node.func)).live if isinstance(site.node, ast.Call) else None
-        is_identity_test = isinstance(site.node, ast.Compare) and isinstance(site.node.ops[0], ast.Is | ast.IsNot)
-        is_optimizer = safe_read.is_a(callee, type) and safe_read.class_module(callee).startswith("torch.optim")
-        if nodes.called_name(site.node) in _INDIFFERENT or is_identity_test or is_optimizer:
+        if _takes_any_tensor(site):
             return True
         operation = operation_at(site)
-        others = [each for each in operation.operands if not nodes.contains(each.site.node, use.node)]
-        others = [each for each in others if not nodes.contains(use.node, each.site.node)]
-        is_arithmetic = not aliasing.only_passes_on(site) and not operation.module_likes
-        if self.aspect == "dtype" and is_arithmetic and operation.name not in _CARRY_NO_ROUNDING:
-            return False  # its result would change
-        if self.aspect == "dtype" and self.want in tensors.FLOATS and _may_take_integers(operation, use):
+        if self.aspect == "dtype" and self._would_compute_otherwise(operation, use):
             return False
-        if any(getattr(each.placement, self.aspect) == self.want for each in others):
-            # If this has run well as it is, the other operand must have been elsewhere at the time.
-            return use.scope.function is not None or not use.scope.program.has_run(site) or self.aspect == "dtype"
+        partners = _partners(operation, use)
+        if any(partner.placement.of(self.aspect) == self.want for partner in partners):
+            return not self._has_run_with_partner_elsewhere(site)
         if scope := user_calls.enter(site):
-            passed = [name for name, each in scope.arguments.items() if each.node is use.node]
-            parameters = [bindings.own_bindings(scope)[name][0] for name in passed]
-            return bool(parameters) and all(self.of_variable(each, depth + 1) for each in parameters)
-        apart = [each for each in others if not each.value.mixes_freely and not _same_root(each.site, use)]
-        unknown = [each for each in operation.unknown if not nodes.contains(each.node, use.node)]
-        if not operation.name or operation.name in torch_names.MIX_DEVICES or apart or unknown:
-            return False
-        return isinstance(site.node, ast.AugAssign) or self._of(site, depth)
+            return self._of_parameters(scope, use, depth)
+        if not operation.name or operation.name in torch_names.MIX_DEVICES:
+            return False  # where the value goes from `plot(x)` or `TensorDataset(x)` is not followed
+        if any(not partner.value.mixes_freely and not _same_root(partner.site, use) for partner in partners):
+            return False  # `x + y`, and `y` stays as it is
+        if any(not nodes.contains(argument.node, use.node) for argument in operation.unknown):
+            return False  # `x + unknown`
+        if isinstance(site.node, ast.AugAssign):
+            return True  # `x *= 2` has no result to follow
+        return self._of(site, depth)  # the result of `x * 2` changes with `x`
+
+    def _would_compute_otherwise(self, operation: Operation, use: Site) -> bool:
+        is_arithmetic = not aliasing.only_passes_on(operation.site) and not operation.module_likes
+        if is_arithmetic and operation.name not in _CARRY_NO_ROUNDING:
+            return True  # `x.mean()` would be rounded differently
+        return self.want in tensors.FLOATS and _may_need_integers(operation, use)
+
+    def _has_run_with_partner_elsewhere(self, site: Site) -> bool:
+        """If `model(x)` ran well with `x` on the CPU, then `model` was there too, and will be in a fresh run."""
+        return self.aspect == "device" and site.scope.function is None and site.scope.program.has_run(site)
+
+    def _of_parameters(self, function: Scope, use: Site, depth: int) -> bool:
+        names = [name for name, argument in function.arguments.items() if argument.node is use.node]
+        if not names:
+            return False  # `f(*x)` and `f([x])` are not matched to a parameter
+        return all(self.of_variable(bindings.own_bindings(function)[name][0], depth + 1) for name in names)
 
 
-def _may_take_integers(operation: Operation, use: Site) -> bool:
-    is_lookup = operation.name in torch_names.TAKE_INDICES | torch_names.CLASS_TARGET_LOSSES or bool(
-        operation.module_likes
-    )
-    return (
-        is_lookup
-        and operation.name not in torch_names.FLOAT_TARGET_LOSSES | {"Linear"}
-        and value_of(use).dtype not in tensors.FLOATS
-    )
+def _has_no_tensor(value: Value) -> bool:
+    if value.kind == "container" and value.is_live:
+        return not any(value.leaves())
+    return value.kind in ("number", "other")
+
+
+def _takes_any_tensor(operation: Site) -> bool:
+    node = operation.node
+    if isinstance(node, ast.Compare):
+        return isinstance(node.ops[0], ast.Is | ast.IsNot)  # `x is None`
+    if not isinstance(node, ast.Call):
+        return False
+    callee = value_of(operation.at(node.func)).live
+    if safe_read.is_a(callee, type) and safe_read.class_module(callee).startswith("torch.optim"):
+        return True  # `Adam([x])`
+    return nodes.called_name(node) in _TAKE_ANY_TENSOR
+
+
+def _partners(operation: Operation, use: Site) -> list[Operand]:
+    """The operands that are neither the use, nor a part of it, nor around it."""
+    return [
+        operand
+        for operand in operation.operands
+        if not nodes.contains(operand.site.node, use.node) and not nodes.contains(use.node, operand.site.node)
+    ]
+
+
+def _may_need_integers(operation: Operation, use: Site) -> bool:
+    if operation.name == "Linear" or operation.name in torch_names.FLOAT_TARGET_LOSSES:
+        return False
+    if value_of(use).dtype in tensors.FLOATS:
+        return False
+    if operation.module_likes:
+        return True  # `model(ids)` may begin with an embedding
+    return operation.name in torch_names.TAKE_INDICES | torch_names.CLASS_TARGET_LOSSES
+
+
+def _mentions(node: ast.AST, name: str) -> bool:
+    return getattr(node, "id", None) == name or _reads_attribute(node, name)
 
 
 def _reads_attribute(node: ast.AST, name: str) -> bool:
@@ -148,6 +200,8 @@ def _reads_attribute(node: ast.AST, name: str) -> bool:
 
 
 def _same_root(first: Site, second: Site) -> bool:
-    """As in `x - x.mean()`."""
-    names = [getattr(nodes.root_name(each.node), "id", None) for each in (first, second)]
-    return names[0] == names[1] and names[0] not in (None, "self") and value_of(first.imagine(names[0] or "")).is_tensor
+    """Whether both come from one tensor, and so change together, as in `x - x.mean()`."""
+    first_root, second_root = nodes.root_name(first.node), nodes.root_name(second.node)
+    if first_root is None or second_root is None or first_root.id != second_root.id:
+        return False
+    return first_root.id != "self" and value_of(first.imagine(first_root.id)).is_tensor

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 
 from devdoctor.evidence.infer import user_calls
-from devdoctor.evidence.infer.expressions import value_of
+from devdoctor.evidence.infer.query import value_of
 from devdoctor.evidence.live import modules, safe_read, torch_names
 from devdoctor.evidence.program import bindings
 from devdoctor.evidence.program.scopes import Program, Scope, Site

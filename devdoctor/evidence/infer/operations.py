@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass, field
 
-from devdoctor.evidence.infer.expressions import placement_of, value_of
+from devdoctor.evidence.infer.query import placement_of, value_of
 from devdoctor.evidence.live import torch_names
 from devdoctor.evidence.live.values import UNKNOWN, Value
 from devdoctor.evidence.program.scopes import Site
@@ -106,13 +106,18 @@ def _call_parts(site: Site, call: ast.Call) -> tuple[str, list[tuple[int | str, 
         *((k.arg or "**", k.value) for k in call.keywords),
     ]
     callee, receiver = value_of(site.at(call.func)), nodes.receiver(call)
-    if callee.kind == "module_like":
+    if callee.kind == "module_like":  # `layer(x)`
         return torch_names.layer_name(callee.live) if callee.is_live else "Module", [("self", call.func), *parts]
-    owner = value_of(site.at(receiver)) if receiver else UNKNOWN
     name = nodes.called_name(call) or ""
-    if receiver and (owner.kind in ("tensor", "module_like") or (owner is UNKNOWN and torch_names.is_method(name))):
+    if receiver and _is_torch_method(value_of(site.at(receiver)), name):
         return name, [("self", receiver), *parts]
     return torch_names.name_of(callee.live) or "", parts
+
+
+def _is_torch_method(owner: Value, name: str) -> bool:
+    if owner is UNKNOWN:
+        return torch_names.is_method(name)  # `unknown.masked_fill(...)`
+    return owner.kind in ("tensor", "module_like")
 
 
 def _operands(site: Site, role: int | str) -> list[Operand]:

@@ -16,7 +16,6 @@ from devdoctor.evidence.live.safe_read import MISSING
 from devdoctor.findings import PathKey, Placement
 
 Kind = Literal["tensor", "array", "number", "container", "module_like", "device", "dtype", "other", "unknown"]
-Aspect = Literal["device", "dtype"]
 ANY = object()  # the key of a container's typical item
 _NUMBERS = {id(bool): "bool", id(int): "int64", id(float): "float", id(complex): "complex64"}
 _MOST_PARTS = 256
@@ -24,7 +23,7 @@ _MOST_PARTS = 256
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    """A holder is a module or a distribution. A number's dtype may be "float", which is torch's default."""
+    """Modules and distributions are "module_like". A number's dtype may be "float", which is torch's default."""
 
     kind: Kind = "unknown"
     placement: Placement = field(default_factory=Placement)
@@ -54,21 +53,19 @@ class Value:
         return self.is_tensor and self.device == "cpu" and self.placement.shape == ()
 
     def part(self, key: object) -> Value:
+        """`self[key]`, or a typical item for `ANY`."""
         if self.is_tensor:
-            return tensor(
-                self.device, self.dtype, () if self.is_live and _rank(self) == 1 and type(key) is int else None
-            )
-        if self.is_live and (type(key) is int or type(key) is str):
-            found = safe_read.item(self.live, key)
-            return of(safe_read.attribute(self.live, key) if found is MISSING and type(key) is str else found)
+            is_element = self.is_live and _rank(self) == 1 and type(key) is int
+            return tensor(self.device, self.dtype, () if is_element else None)
         if self.is_live:
-            return next(
-                (of(each) for _, each in modules.children(self.live, 1) or safe_read.items(self.live, 1)), UNKNOWN
-            )
+            return of(_live_part(self.live, key))
         if type(key) is int and key < 0:
             key += len(self.parts)
-        typical = next(iter(self.parts.values()), UNKNOWN) if key is ANY else UNKNOWN
-        return self.parts.get(key) or self.parts.get(ANY) or typical
+        if key in self.parts:
+            return self.parts[key]
+        if key is ANY:
+            return next(iter(self.parts.values()), UNKNOWN)
+        return self.parts.get(ANY, UNKNOWN)
 
     def leaves(self, depth: int = 3) -> Iterator[tuple[tuple[object, ...], Value]]:
         """The tensors in a nest of containers, each with the keys that lead to it."""
@@ -86,6 +83,14 @@ NUMBER = Value("number")
 
 def tensor(device: str | None, dtype: str | None, shape: tuple[int, ...] | None = None) -> Value:
     return Value("tensor", Placement(device, dtype, shape))
+
+
+def array(dtype: str | None) -> Value:
+    return Value("array", Placement("cpu", dtype))
+
+
+def number(dtype: str | None) -> Value:
+    return Value("number", Placement(dtype=dtype))
 
 
 def container(parts: Mapping[Any, Value]) -> Value:
@@ -114,14 +119,14 @@ def of(obj: Any) -> Value:
 
 
 @remembered
-def weights(holder: object) -> list[torch.Tensor]:
+def weights(module_like: object) -> list[torch.Tensor]:
     """The tensors that say where a module or a distribution is: for a module, those that `.to()` moves."""
-    if not modules.is_module(holder):
-        return [found.obj for found in modules.tensors_in(holder)]
-    found = modules.registered(holder, "_parameters", "_buffers")
+    if not modules.is_module(module_like):
+        return [found.obj for found in modules.tensors_in(module_like)]
+    found = modules.registered(module_like, "_parameters", "_buffers")
     if not libraries.attribute_movers():
         return found
-    layers = modules.submodules(holder)
+    layers = modules.submodules(module_like)
     states = tensors.among(
         [safe_read.fields(layer).get(name) for layer in layers for name in libraries.moved_attributes(layer)]
     )
@@ -137,6 +142,16 @@ def usual_placement(held: list[torch.Tensor]) -> Placement:
             dtypes[each.dtype] += count
     device = max(devices, key=lambda each: (tensors.is_accelerator(each), devices[each]), default=None)
     return Placement(device, max(dtypes, key=dtypes.__getitem__, default=None))
+
+
+def _live_part(obj: object, key: object) -> object:
+    if type(key) is not int and type(key) is not str:
+        first = modules.children(obj, 1) or safe_read.items(obj, 1)
+        return next((item for _, item in first), MISSING)
+    item = safe_read.item(obj, key)
+    if item is MISSING and type(key) is str:
+        return safe_read.attribute(obj, key)  # a field of a dataclass or a named tuple
+    return item
 
 
 def _rank(value: Value) -> int:

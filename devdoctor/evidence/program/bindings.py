@@ -11,98 +11,68 @@ from devdoctor.evidence.program.scopes import Program, Scope, Site
 from devdoctor.evidence.source import nodes
 
 _BINDERS = ast.Name | ast.arg | ast.alias | ast.stmt
-Kind = Literal["assignment", "augmented", "loop", "parameter", "other"]
+Kind = Literal["assignment", "augmented", "loop", "parameter", "other"]  # the last is for `import`, `def`, `with`, …
 
 
 @dataclass(frozen=True)
 class Binding:
+    """For the `y` of `for i, (x, y) in pairs:`, the kind is "loop", the value `pairs`, and the indices (1, 1)."""
+
     kind: Kind
     target: Site  # a name, a parameter, or an attribute
-    statement: ast.AST  # the statement, comprehension clause or function that binds it
+    statement: ast.AST  # or the comprehension clause or function that binds it
     value: Site | None = None  # what is assigned, iterated over or passed
     indices: tuple[int, ...] = ()  # the way into `value`, where that is unpacked
 
     @property
     def name(self) -> str:
-        node = self.target.node
-        return node.arg if isinstance(node, ast.arg) else self.target.text
+        if isinstance(self.target.node, ast.arg):
+            return self.target.node.arg  # without its annotation
+        return self.target.text
 
     @property
     def is_global(self) -> bool:
-        named = isinstance(self.target.node, ast.Name)
-        return named and self.target.scope.function is None and not isinstance(self.statement, ast.comprehension)
+        if isinstance(self.statement, ast.comprehension):
+            return False
+        return isinstance(self.target.node, ast.Name) and self.target.scope.function is None
 
 
 def binding_at(target: Site) -> Binding:
     """How a name or attribute that is being stored to gets its value."""
-    node = target.node
-    if isinstance(node, ast.arg):
-        return Binding("parameter", target, target.scope.node, target.scope.arguments.get(node.arg))
-    indices: list[int] = []
-    while isinstance(above := nodes.parent(node), ast.Tuple | ast.List):
-        position = above.elts.index(node)  # type: ignore[arg-type]
-        after_star = any(isinstance(each, ast.Starred) for each in above.elts[:position])
-        indices.insert(0, position - len(above.elts) if after_star else position)
-        node = above
-    if isinstance(above, ast.For | ast.comprehension):
-        return Binding("loop", target, above, target.at(above.iter), tuple(indices))
-    if isinstance(above, ast.AugAssign):
-        return Binding("augmented", target, above, target.at(above.value))
-    if isinstance(above, ast.Assign | ast.AnnAssign | ast.NamedExpr) and (value := above.value):
-        while indices and isinstance(value, ast.Tuple | ast.List) and _is_plain(value, indices[0]):
-            value = value.elts[indices.pop(0)]
-        return Binding("assignment", target, above, target.at(value), tuple(indices))
-    return Binding("other", target, nodes.statement(node) or node)
-
-
-def _is_plain(display: ast.Tuple | ast.List, index: int) -> bool:
-    return index < len(display.elts) and not any(isinstance(each, ast.Starred) for each in display.elts)
+    if isinstance(target.node, ast.arg):
+        return Binding("parameter", target, target.scope.node, target.scope.arguments.get(target.node.arg))
+    pattern, indices = _unpacking(target.node)
+    match statement := nodes.parent(pattern):
+        case ast.For() | ast.comprehension():
+            return Binding("loop", target, statement, target.at(statement.iter), indices)
+        case ast.AugAssign():
+            return Binding("augmented", target, statement, target.at(statement.value))
+        case ast.Assign() | ast.AnnAssign() | ast.NamedExpr() if statement.value:
+            value, indices = _own_part(statement.value, indices)
+            return Binding("assignment", target, statement, target.at(value), indices)
+    return Binding("other", target, nodes.statement(pattern) or pattern)
 
 
 def own_bindings(scope: Scope) -> dict[str, list[Binding]]:
+    """The bindings of each of the scope's own variables, in source order."""
     if "bindings" not in scope.memo:
-        found: dict[str, list[Binding]] = {}
-        declared: set[str] = set()
-        for site in scope.sites(_BINDERS):
-            node = site.node
-            if isinstance(node, ast.Global | ast.Nonlocal) and scope.function:
-                declared.update(node.names)
-            elif isinstance(node, ast.arg) or (isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load)):
-                binding = binding_at(site)
-                if not isinstance(binding.statement, ast.comprehension):
-                    found.setdefault(binding.name, []).append(binding)
-            elif isinstance(node, ast.alias):
-                name = (node.asname or node.name).partition(".")[0]
-                found.setdefault(name, []).append(Binding("other", site, node))
-            elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-                found.setdefault(node.name, []).append(Binding("other", site, node))
-        scope.memo["bindings"] = {name: each for name, each in found.items() if name not in declared}
+        scope.memo["bindings"] = _collected(scope)
     table: dict[str, list[Binding]] = scope.memo["bindings"]
     return table
 
 
 def reaching(site: Site, name: str) -> Iterator[Binding]:
     """The bindings of a name that come before this place, latest first."""
-    scope, program = site.scope, site.scope.program
     if local := _comprehension_binding(site, name):
         yield local
         return
+    scope = site.scope
     own = own_bindings(scope).get(name, [])
-    yield from (each for each in reversed(own) if _reaches(each, site.node))
+    yield from (binding for binding in reversed(own) if _reaches(binding, site.node))
     if scope.function is None:
-        earlier = program.cells[: program.cells.index(scope)] if scope in program.cells else []
-        for cell in reversed(earlier):
-            if name in cell.source.text:
-                yield from reversed(own_bindings(cell).get(name, []))
-    elif not own:
-        outer = nodes.scope_node(scope.function)
-        while isinstance(outer, ast.ClassDef):
-            outer = nodes.scope_node(outer)
-        if isinstance(outer, nodes.Function):
-            around = program.scope_of(scope.source, outer)
-            yield from reaching(Site(around, around.now or scope.function), name)
-        elif scope.namespace is program.namespace:
-            yield from reaching(_moment(site), name)
+        yield from _in_earlier_cells(scope, name)
+    elif not own:  # a function's own variable hides any outer one, even above its first assignment
+        yield from _outside(site, scope.function, name)
 
 
 def binding_of(site: Site, name: str | None = None) -> Binding | None:
@@ -112,81 +82,169 @@ def binding_of(site: Site, name: str | None = None) -> Binding | None:
 def is_current(binding: Binding, name: str) -> bool:
     """Whether the variable still holds what this binding gave it."""
     scope = binding.target.scope
-    now = scope.program.now if scope in scope.program.cells and binding.is_global else None
-    now = now or (Site(scope, scope.now) if scope.now else None)
-    return now is not None and binding_of(now, name) == binding
+    if binding.is_global and scope in scope.program.cells:
+        return binding_of(scope.program.now, name) == binding
+    if scope.now is None:
+        return False  # a function that is not running has no variables
+    return binding_of(Site(scope, scope.now), name) == binding
 
 
 def is_rebound_from_afar(name: str, program: Program) -> bool:
     """After `global x` in some function, the order of the source no longer says which assignment came last."""
     written = (node for cell in program.cells_with("global ", "nonlocal ") for node in ast.walk(cell.node))
-    return any(isinstance(each, ast.Global | ast.Nonlocal) and name in each.names for each in written)
+    return any(isinstance(node, ast.Global | ast.Nonlocal) and name in node.names for node in written)
 
 
 def is_conditional(binding: Binding, use: Site) -> bool:
-    """Whether the use can be reached without passing the binding."""
-    branches = (each for each in nodes.enclosing(binding.statement) if isinstance(each, ast.If | ast.Try | ast.Match))
-    return any(not nodes.contains(each, use.node) for each in branches)
+    """Whether the use can be reached without passing the binding, as after `if half: x = x.half()`."""
+    forks = (block for block in nodes.enclosing(binding.statement) if isinstance(block, ast.If | ast.Try | ast.Match))
+    return any(not nodes.contains(fork, use.node) for fork in forks)
 
 
 def uses(binding: Binding) -> Iterator[Site]:
     """Every place that reads what this binding of a name assigned."""
-    name, scope = binding.name, binding.target.scope
-    if binding.is_global and scope in scope.program.cells:
-        scopes = [each for each in scope.program.scopes_with(name) if not _has_parameter(each, name)]
-    else:
-        scopes = [scope, *(scope.program.scope_of(scope.source, each) for each in nodes.functions(scope.node))]
-    mentions = ((each, node) for each in scopes for node in nodes.own_nodes(each.node, ast.Name) if node.id == name)
-    for home, node in mentions:
-        site = Site(home, node)
-        is_read = isinstance(node.ctx, ast.Load) or isinstance(nodes.parent(node), ast.AugAssign)
-        for each in reaching(site, name) if is_read else ():
-            if each.target.node is binding.target.node:
-                yield site
-            if each.kind != "augmented" and not is_conditional(each, site):
-                break
+    name = binding.name
+    for scope in _scopes_that_see(binding):
+        for node in nodes.own_nodes(scope.node, ast.Name):
+            if node.id == name and _is_read(node) and _may_come_from(binding, Site(scope, node)):
+                yield Site(scope, node)
+
+
+def _unpacking(target: ast.AST) -> tuple[ast.AST, tuple[int, ...]]:
+    """The whole pattern that a target is part of, and the target's place in it."""
+    indices: tuple[int, ...] = ()
+    while isinstance(pattern := nodes.parent(target), ast.Tuple | ast.List):
+        position = pattern.elts.index(target)  # type: ignore[arg-type]
+        if _has_star(pattern.elts[:position]):
+            position -= len(pattern.elts)  # the `last` of `*rest, last = items` counts from the end
+        target, indices = pattern, (position, *indices)
+    return target, indices
+
+
+def _own_part(value: ast.expr, indices: tuple[int, ...]) -> tuple[ast.expr, tuple[int, ...]]:
+    """In `x, y = a, b`, the `y` is simply assigned `b`."""
+    while indices and isinstance(value, ast.Tuple | ast.List):
+        if indices[0] >= len(value.elts) or _has_star(value.elts):
+            break
+        value, indices = value.elts[indices[0]], indices[1:]
+    return value, indices
+
+
+def _has_star(items: list[ast.expr]) -> bool:
+    return any(isinstance(item, ast.Starred) for item in items)
+
+
+def _collected(scope: Scope) -> dict[str, list[Binding]]:
+    table: dict[str, list[Binding]] = {}
+    not_own: set[str] = set()
+    for site in scope.sites(_BINDERS):
+        match node := site.node:
+            case ast.Global() | ast.Nonlocal() if scope.function:
+                not_own.update(node.names)
+            case ast.arg() | ast.Name(ctx=ast.Store() | ast.Del()):
+                binding = binding_at(site)
+                if not isinstance(binding.statement, ast.comprehension):  # whose variables are its own
+                    table.setdefault(binding.name, []).append(binding)
+            case ast.alias():
+                name = (node.asname or node.name).partition(".")[0]  # `import torch.nn` binds `torch`
+                table.setdefault(name, []).append(Binding("other", site, node))
+            case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+                table.setdefault(node.name, []).append(Binding("other", site, node))
+    return {name: found for name, found in table.items() if name not in not_own}
+
+
+def _in_earlier_cells(scope: Scope, name: str) -> Iterator[Binding]:
+    cells = scope.program.cells
+    if scope not in cells:
+        return  # the top level of a file
+    for cell in reversed(cells[: cells.index(scope)]):
+        if name in cell.source.text:  # which saves parsing most cells
+            yield from reversed(own_bindings(cell).get(name, []))
+
+
+def _outside(site: Site, function: ast.AST, name: str) -> Iterator[Binding]:
+    """The bindings of a name that a function reads from the function around it, or from the globals."""
+    scope, program = site.scope, site.scope.program
+    outer = nodes.scope_node(function)
+    while isinstance(outer, ast.ClassDef):  # a method does not see the variables of its class
+        outer = nodes.scope_node(outer)
+    if isinstance(outer, nodes.Function):
+        around = program.scope_of(scope.source, outer)
+        yield from reaching(Site(around, around.now or function), name)
+    elif scope.namespace is program.namespace:
+        yield from reaching(_moment_of_call(site), name)
+
+
+def _moment_of_call(site: Site) -> Site:
+    """The place at the top level at which a function reads its globals: its call if that is known, else now."""
+    if site.outermost.scope.function is None:
+        return site.outermost
+    return site.scope.program.now
+
+
+def _scopes_that_see(binding: Binding) -> list[Scope]:
+    name, home, program = binding.name, binding.target.scope, binding.target.scope.program
+    if binding.is_global and home in program.cells:
+        return [scope for scope in program.scopes_with(name) if not _has_parameter(scope, name)]
+    return [home, *(program.scope_of(home.source, function) for function in nodes.functions(home.node))]
 
 
 def _has_parameter(scope: Scope, name: str) -> bool:
-    return any(each.arg == name for each in nodes.own_nodes(scope.node, ast.arg))
+    return any(parameter.arg == name for parameter in nodes.own_nodes(scope.node, ast.arg))
 
 
-def _moment(site: Site) -> Site:
-    """The place at the top level at which a function reads its globals."""
-    outermost = site.outermost
-    return outermost if outermost.scope.function is None else site.scope.program.now
+def _is_read(name: ast.Name) -> bool:
+    return isinstance(name.ctx, ast.Load) or isinstance(nodes.parent(name), ast.AugAssign)  # `x += 1` reads `x`
+
+
+def _may_come_from(binding: Binding, use: Site) -> bool:
+    for earlier in reaching(use, binding.name):
+        if earlier.target.node is binding.target.node:
+            return True
+        if earlier.kind == "augmented":
+            continue  # `x += 1` builds on the `x` from before
+        if not is_conditional(earlier, use):
+            return False
+    return False
 
 
 def _reaches(binding: Binding, node: ast.AST) -> bool:
-    holder = binding.statement
     if binding.kind == "parameter":
         return True
-    if isinstance(holder, ast.For):
-        ready = nodes.end(holder.iter)
-    else:
-        ready = nodes.end(binding.target.node if isinstance(holder, ast.With | ast.AsyncFor) else holder)
-    return ready <= nodes.start(node) and not _in_other_branch(holder, node)
+    return _bound_from(binding) <= nodes.start(node) and not _in_other_branch(binding.statement, node)
+
+
+def _bound_from(binding: Binding) -> nodes.Position:
+    statement = binding.statement
+    if isinstance(statement, ast.For):
+        return nodes.end(statement.iter)  # `for x in x:` loops over the earlier `x`
+    if isinstance(statement, ast.With | ast.AsyncFor):
+        return nodes.end(binding.target.node)  # the body of `with f() as x:` has it
+    return nodes.end(statement)  # `x = x + 1` reads the earlier `x`
 
 
 def _in_other_branch(earlier: ast.AST, later: ast.AST) -> bool:
-    return any(
-        isinstance(fork, ast.If)
-        and any(nodes.contains(each, earlier) for each in fork.body)
-        and any(nodes.contains(each, later) for each in fork.orelse)
-        for fork in nodes.enclosing(earlier)
-    )
+    """Whether one is under an `if`, and the other under its `else`."""
+
+    def holds(block: list[ast.stmt], node: ast.AST) -> bool:
+        return any(nodes.contains(statement, node) for statement in block)
+
+    forks = (block for block in nodes.enclosing(earlier) if isinstance(block, ast.If))
+    return any(holds(fork.body, earlier) and holds(fork.orelse, later) for fork in forks)
 
 
 def _comprehension_binding(site: Site, name: str) -> Binding | None:
+    """That of the `v` in `[f(v) for v in batch]`."""
     for above in nodes.ancestors(site.node):
         if above is site.scope.node:
             break
-        if isinstance(above, nodes.Comprehension):
-            visible = []
-            for clause in above.generators:
-                if nodes.contains(clause.iter, site.node):
-                    break
-                visible += [node for node in ast.walk(clause.target) if getattr(node, "id", None) == name]
-            if visible:
-                return binding_at(site.at(visible[-1]))
+        if not isinstance(above, nodes.Comprehension):
+            continue
+        visible = []
+        for clause in above.generators:
+            if nodes.contains(clause.iter, site.node):
+                break  # what a clause loops over sees only the clauses before it
+            visible += [node for node in ast.walk(clause.target) if getattr(node, "id", None) == name]
+        if visible:
+            return binding_at(site.at(visible[-1]))
     return None

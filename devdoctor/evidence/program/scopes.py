@@ -7,12 +7,13 @@ import contextlib
 import linecache
 import os
 import types
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 from devdoctor.evidence.live import packages, read_cache
 from devdoctor.evidence.live.inventory import Inventory
+from devdoctor.evidence.live.values import Value
 from devdoctor.evidence.program.trace_record import Record
 from devdoctor.evidence.source import nodes
 from devdoctor.evidence.source.cells import Cell
@@ -104,8 +105,16 @@ class Site:
 class Program:
     """Use it in a `with`: scopes and their values refer to each other, and would keep tensors until a collection."""
 
-    def __init__(self, namespace: Mapping[str, Any], cells: Iterable[Cell] = (), record: Record | None = None) -> None:
+    def __init__(
+        self,
+        namespace: Mapping[str, Any],
+        cells: Iterable[Cell],
+        infer: Callable[[Site], Value],
+        record: Record | None = None,
+    ) -> None:
         self.namespace, self.record = namespace, record
+        self.infer = infer  # for `infer/query.py` alone, which cannot import what asks through it
+        self.nesting = 0  # of the inference that is under way
         self.scopes: list[Scope] = []
         self.cells = [Scope(self, Source(cell.text, cell.label, cell), None, namespace) for cell in cells]
         self.running: list[Scope] = []  # the user's frames, outermost first

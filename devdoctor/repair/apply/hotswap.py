@@ -12,7 +12,8 @@ import warnings
 import weakref
 from collections.abc import Iterator
 
-from devdoctor.evidence.program.scopes import Program, defines
+from devdoctor.evidence.infer.expressions import open_program
+from devdoctor.evidence.program.scopes import defines
 from devdoctor.evidence.source import nodes
 from devdoctor.evidence.source.parsing import parse, split_lines
 from devdoctor.findings import Edit, ObjectPath, Step
@@ -32,7 +33,7 @@ def swap_code(work: Transaction, steps: list[Step], edits: tuple[Edit, ...]) -> 
         each for each in gc.get_objects() if type(each) is types.FunctionType and each.__globals__ is work.namespace
     ]
     compiled: dict[int, list[types.CodeType | None]] = {}
-    with Program(work.namespace, work.cells) as program:
+    with open_program(work.namespace, work.cells) as program:
         for function in alive:
             source, node = (function.__code__.co_name in names and program.definition(function)) or (None, None)
             if not source or not node or not source.cell:

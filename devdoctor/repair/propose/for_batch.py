@@ -5,50 +5,73 @@ from __future__ import annotations
 import collections
 
 from devdoctor.evidence.failure.suspects import Suspect
-from devdoctor.evidence.infer.expressions import value_of
+from devdoctor.evidence.infer.query import value_of
 from devdoctor.evidence.live import packages, safe_read, tensors, values
 from devdoctor.evidence.program.scopes import Site
 from devdoctor.evidence.source import nodes
 from devdoctor.repair.propose import spelling
 
+_MOST_MEMBERS = 1000
+
 
 def converted_batch(site: Site, name: str, batch: object, suspect: Suspect) -> str | None:
-    """None for a batch that is nested, or of a kind that cannot be rebuilt."""
-    call = spelling.conversion(site, suspect.aspect, suspect.want)
-    # A `to` of the user's own that has been called already is what left this tensor out.
-    has_missed = packages.is_user_class(type(batch)) and any(
-        nodes.called_name(step.site.node) == "to" for step in suspect.trail
-    )
-    if (
-        suspect.aspect == "device"
-        and safe_read.class_attribute(type(batch), "to") is not safe_read.MISSING
-        and not has_missed
-    ):
+    """An expression for a converted copy of the batch called `name`. None where there is no plain one."""
+    if suspect.aspect == "device" and _moves_itself(batch, suspect):
         return f"{name}.to({spelling.device(site, suspect.want)})"
     if suspect.aspect == "dtype" and not {suspect.have, suspect.want} <= set(tensors.FLOATS):
-        return None
+        return None  # of several integer tensors, only this one is known to be wrong
     if any(len(keys) > 1 for keys, _ in values.of(batch).leaves()):
-        return None
-    if names := safe_read.field_names(type(batch)):
-        wrong = [each for each in names if _is_wrong(safe_read.attribute(batch, each), suspect)]
-        if safe_read.is_a(batch, tuple):
-            return f"{name}._replace({', '.join(f'{each}={name}.{each}{call}' for each in wrong)})"
-        cls = safe_read.class_name(type(batch))
-        maker = cls if value_of(site.imagine(cls)).live is type(batch) else f"type({name})"
-        return f"{maker}({', '.join(f'{each}={name}.{each}{call * (each in wrong)}' for each in names)})"
-    members = [each for _, each in safe_read.items(batch, 1000)]
+        return None  # `{"inputs": {"ids": …}}` is nested
+    if safe_read.field_names(type(batch)):
+        return _rebuilt_record(site, name, batch, suspect)
+    member = _converted_member(site, batch, suspect)
+    if type(batch) is dict or type(batch) is collections.OrderedDict:
+        return f"{{k: {member} for k, v in {name}.items()}}"
+    if type(batch) is tuple:
+        return f"tuple({member} for v in {name})"
+    if type(batch) is list:
+        return f"[{member} for v in {name}]"
+    return None
+
+
+def _moves_itself(batch: object, suspect: Suspect) -> bool:
+    if safe_read.class_attribute(type(batch), "to") is safe_read.MISSING:
+        return False
+    # A `to` of the user's own that has been called already is what left this tensor out.
+    was_called = any(nodes.called_name(step.site.node) == "to" for step in suspect.trail)
+    return not (was_called and packages.is_user_class(type(batch)))
+
+
+def _rebuilt_record(site: Site, name: str, batch: object, suspect: Suspect) -> str:
+    """For a named tuple or a dataclass."""
+    call, is_tuple = spelling.conversion(site, suspect.aspect, suspect.want), safe_read.is_a(batch, tuple)
+    arguments = []
+    for field in safe_read.field_names(type(batch)):
+        if _is_wrong(safe_read.attribute(batch, field), suspect):
+            arguments.append(f"{field}={name}.{field}{call}")
+        elif not is_tuple:  # `_replace` keeps the other fields by itself
+            arguments.append(f"{field}={name}.{field}")
+    maker = safe_read.class_name(type(batch))
+    if is_tuple:
+        maker = f"{name}._replace"
+    elif value_of(site.imagine(maker)).live is not type(batch):
+        maker = f"type({name})"  # the class's own name means something else here
+    return f"{maker}({', '.join(arguments)})"
+
+
+def _converted_member(site: Site, batch: object, suspect: Suspect) -> str:
+    """`v.to(device)`, under only those tests that this batch needs."""
+    members = safe_read.values(batch, _MOST_MEMBERS)
     tests = []
     if not all(map(tensors.is_tensor, members)):
         tests.append(f"{spelling.torch_name(site, 'is_tensor')}(v)")
-    if suspect.aspect == "dtype" and not all(_is_wrong(each, suspect) for each in filter(tensors.is_tensor, members)):
+    if suspect.aspect == "dtype" and not all(_is_wrong(tensor, suspect) for tensor in tensors.among(members)):
         tests.append(f"v.dtype == {spelling.torch_name(site, suspect.have)}")
-    each = f"v{call} if {' and '.join(tests)} else v" if tests else f"v{call}"
-    if type(batch) is dict or type(batch) is collections.OrderedDict:
-        return f"{{k: {each} for k, v in {name}.items()}}"
-    if type(batch) is tuple:
-        return f"tuple({each} for v in {name})"
-    return f"[{each} for v in {name}]" if type(batch) is list else None
+    converted = "v" + spelling.conversion(site, suspect.aspect, suspect.want)
+    if not tests:
+        return converted
+    return f"{converted} if {' and '.join(tests)} else v"
 
 
 def _is_wrong(member: object, suspect: Suspect) -> bool:
-    return tensors.is_tensor(member) and getattr(tensors.placement(member), suspect.aspect) == suspect.have
+    return tensors.is_tensor(member) and tensors.placement(member).of(suspect.aspect) == suspect.have

@@ -7,93 +7,103 @@ import functools
 import itertools
 
 from devdoctor.evidence.flow import trail
-from devdoctor.evidence.infer.expressions import value_of
 from devdoctor.evidence.infer.operations import Operand
+from devdoctor.evidence.infer.query import value_of
 from devdoctor.evidence.live import libraries, modules, safe_read, tensors
+from devdoctor.evidence.live.values import Value
 from devdoctor.evidence.program import bindings
 from devdoctor.evidence.program.scopes import Site
 from devdoctor.evidence.source import nodes
 from devdoctor.repair.propose import kernel_steps, spelling, text_edits
 from devdoctor.repair.propose.patch import Patch
 
+_TO_NUMBERS = {"append": ".item()", "extend": ".tolist()"}  # by the method that adds to the list
+
 
 def record_numbers(operand: Operand) -> Patch:
     """Turn `history.append(loss)` into `history.append(loss.item())`. Empty unless every list can do with numbers."""
-    site, program = operand.site, operand.site.scope.program
-    whole = value_of(site)
-    routes = dict.fromkeys(keys[:-1] for keys, _ in whole.leaves())
     patch = Patch()
-    for keys in routes:
-        members = functools.reduce(lambda value, key: value.part(key), keys, whole).live
-        held = [each.obj for each in modules.tensors_in(members)]
-        if type(members) is not list or any(tensors.placement(each).shape != () for each in held):
+    # `{"train": [...], "test": [...]}` has two lists.
+    for keys in dict.fromkeys(keys[:-1] for keys, _ in value_of(operand.site).leaves()):
+        for_list = _record_numbers_in(operand.site, keys)
+        if for_list is None:
             return Patch()
-        uses = _uses(site, keys, members)
-        additions = [
-            each.at(call)
-            for each in uses
-            if (call := nodes.method_call(each.node)) and nodes.called_name(call) in ("append", "extend")
-        ]
-        if not additions or any(_needs_tensors(each) for each in uses if each != site):
-            return Patch()
-        for addition in additions:
-            added = addition.at(nodes.argument(addition.node, 0, "") or addition.node)
-            if value_of(added).kind != "number":
-                patch += text_edits.chain(
-                    added, ".item()" if nodes.called_name(addition.node) == "append" else ".tolist()"
-                )
-        patch += kernel_steps.step(
-            program,
-            "tolist",
-            program.inventory.path(members),
-            "{} keeps its values as numbers, and lets go of their graphs",
-        )
+        patch += for_list
     return patch
 
 
 def convert_each(site: Site, live: object, calls: str) -> Patch:
-    is_mixed = safe_read.length(live) not in (None, len(modules.children(live)))
-    each = f"v{calls} if {spelling.torch_name(site, 'is_tensor')}(v) else v" if is_mixed else f"v{calls}"
-    if safe_read.as_dict(live) is not None and not isinstance(site.node, ast.IfExp):
-        return text_edits.surround(site, f"{{k: {each} for k, v in ", ".items()}")
-    opening, closing = ("(", ")") if isinstance(site.node, ast.IfExp) else ("", "")
-    return text_edits.surround(site, f"[{each} for v in {opening}", f"{closing}]")
+    """Turn `losses` into `[v.cpu() for v in losses]`."""
+    member = f"v{calls}"
+    if safe_read.length(live) not in (None, len(modules.children(live))):  # some members are numbers or text
+        member += f" if {spelling.torch_name(site, 'is_tensor')}(v) else v"
+    if isinstance(site.node, ast.IfExp):
+        return text_edits.surround(site, f"[{member} for v in (", ")]")  # a bare `if` would become a filter
+    if safe_read.as_dict(live) is not None:
+        return text_edits.surround(site, f"{{k: {member} for k, v in ", ".items()}")
+    return text_edits.surround(site, f"[{member} for v in ", "]")
 
 
-def _uses(site: Site, keys: tuple[object, ...], members: object) -> list[Site]:
+def _record_numbers_in(site: Site, keys: trail.Keys) -> Patch | None:
+    program, members = site.scope.program, functools.reduce(Value.part, keys, value_of(site)).live
+    if type(members) is not list:
+        return None
+    if any(tensors.placement(held.obj).shape != () for held in modules.tensors_in(members)):
+        return None  # `.item()` takes only a scalar
+    uses = _uses(site, keys, members)
+    if any(_needs_tensors(use) for use in uses if use != site):
+        return None
+    additions = list(filter(None, map(_addition, uses)))
+    if not additions:
+        return None
+    patch = Patch()
+    for added, method in additions:
+        if value_of(added).kind != "number":
+            patch += text_edits.chain(added, _TO_NUMBERS[method])
+    summary = "{} keeps its values as numbers, and lets go of their graphs"
+    return patch + kernel_steps.step(program, "tolist", program.inventory.path(members), summary)
+
+
+def _addition(use: Site) -> tuple[Site, str] | None:
+    """For the `history` of `history.append(loss)`: `loss` and "append"."""
+    call = nodes.method_call(use.node)
+    if call is None or (method := nodes.called_name(call) or "") not in _TO_NUMBERS:
+        return None
+    return use.at(nodes.argument(call, 0, "") or call), method
+
+
+def _uses(site: Site, keys: trail.Keys, members: object) -> list[Site]:
     """The places that name the list: by identity, and by the variables that carried it out of a function."""
-    program = site.scope.program
-    references = (
-        each for each in program.sites_with(".append(", ".extend(", site.text) if nodes.is_reference(each.node)
-    )
-    found = [
-        each
-        for each in references
-        if isinstance(getattr(each.node, "ctx", None), ast.Load) and value_of(each).live is members
-    ]
-    steps = trail.trace(site, "device", (*keys, ...))
-    for read, step in itertools.pairwise(steps):
-        if step.via and isinstance(read.site.node, ast.Name) and len(read.keys) == 1:
-            found += bindings.uses(step.via)
-    return list(dict.fromkeys(found))
+    candidates = site.scope.program.sites_with(".append(", ".extend(", site.text)
+    uses = [place for place in candidates if _is_read_by_name(place.node) and value_of(place).live is members]
+    for read, source in itertools.pairwise(trail.trace(site, "device", (*keys, ...))):
+        if source.via and isinstance(read.site.node, ast.Name) and len(read.keys) == 1:  # a name for the list itself
+            uses += bindings.uses(source.via)
+    return list(dict.fromkeys(uses))
+
+
+def _is_read_by_name(node: ast.AST) -> bool:
+    return nodes.is_reference(node) and isinstance(getattr(node, "ctx", None), ast.Load)
 
 
 def _needs_tensors(use: Site) -> bool:
     """Numbers will do for a list that is only filled, returned, counted, printed or plotted."""
     node = use.node
-    while _picks_or_sums(above := nodes.parent(node)):
-        assert above
+    while (above := nodes.parent(node)) and _picks_or_sums(above):
         node = above
     if isinstance(above, ast.Call):
-        root = nodes.root_name(above.func)
-        is_host = root is not None and libraries.works_on_arrays(value_of(use.at(root)).live)
-        return not is_host and nodes.called_name(above) not in ("len", "print", "float")
+        return not _takes_numbers(use.at(above), above)  # `torch.stack(history)`
     if node is use.node:
-        return isinstance(above, ast.For | ast.comprehension)
-    return not isinstance(above, ast.FormattedValue | ast.Expr | ast.Compare)
+        return isinstance(above, ast.For | ast.comprehension)  # the loop may call a tensor's method on each
+    return not isinstance(above, ast.FormattedValue | ast.Expr | ast.Compare)  # `history[-1].backward()`
 
 
-def _picks_or_sums(node: ast.AST | None) -> bool:
-    return node is not None and (
-        isinstance(node, ast.Subscript | ast.BinOp) or nodes.called_name(node) in ("min", "max", "sum")
-    )
+def _picks_or_sums(node: ast.AST) -> bool:
+    return isinstance(node, ast.Subscript | ast.BinOp) or nodes.called_name(node) in ("min", "max", "sum")
+
+
+def _takes_numbers(site: Site, call: ast.Call) -> bool:
+    if nodes.called_name(call) in ("len", "print", "float"):
+        return True
+    root = nodes.root_name(call.func)
+    return root is not None and libraries.works_on_arrays(value_of(site.at(root)).live)  # `plt.plot(history)`

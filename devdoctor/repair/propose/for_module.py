@@ -7,130 +7,130 @@ import itertools
 
 from devdoctor.evidence.failure.suspects import Suspect
 from devdoctor.evidence.flow import module_moves, trail
-from devdoctor.evidence.infer.call_results import converted
-from devdoctor.evidence.live import modules, optimizers
+from devdoctor.evidence.infer.conversions import converted
+from devdoctor.evidence.live import modules, optimizers, torch_names
 from devdoctor.evidence.program import bindings
 from devdoctor.evidence.program.scopes import Program, Site
 from devdoctor.evidence.source import nodes
 from devdoctor.findings import ObjectPath, Placement
 from devdoctor.repair.propose import kernel_steps, spelling, text_edits
-from devdoctor.repair.propose.for_tensor import Conversion
-from devdoctor.repair.propose.patch import Patch
+from devdoctor.repair.propose.conversion import Conversion
 
-_IDLE = frozenset(
-    {
-        "apply",
-        "bfloat16",
-        "buffers",
-        "children",
-        "double",
-        "eval",
-        "float",
-        "half",
-        "load_state_dict",
-        "modules",
-        "named_modules",
-        "named_parameters",
-        "parameters",
-        "requires_grad_",
-        "reset",
-        "state_dict",
-        "train",
-        "zero_grad",
-    }
+_WORK_ANYWHERE = torch_names.names(
+    "apply bfloat16 buffers children double eval float half load_state_dict modules named_modules named_parameters "
+    "parameters requires_grad_ reset state_dict train zero_grad"
 )
+_COPY_VALUES = ("clone", "deepcopy", "detach", "numpy")
 
 
 def relocate(suspect: Suspect) -> Conversion | None:
     module, program = suspect.value.live, suspect.program
-    held = modules.parameters(module)
-    stateful = [each for each in optimizers.holding(program.inventory, held) if any(optimizers.state(each.obj))]
+    trainers = optimizers.holding(program.inventory, modules.parameters(module))
+    stateful = [optimizer for optimizer in trainers if any(optimizers.state(optimizer.obj))]
     live = kernel_steps.convert(program, program.inventory.path(module), suspect.goal)
-    for each in stateful:
-        live += kernel_steps.reseat(program, each.obj)
+    for optimizer in stateful:
+        live += kernel_steps.reseat(program, optimizer.obj)
     earlier = module_moves.last_move_to(module, suspect.aspect, suspect.have, program)
-    is_own = len(module_moves.lineage_of(module, program)) == 1
-    found = _after_move(suspect, earlier) if earlier and is_own else _at_origin(suspect)
-    found = found or _late(suspect, [str(each.path) for each in stateful])
-    return found and Conversion(found.patch + live, found.site, found.where)
+    is_whole_model = len(module_moves.lineage_of(module, program)) == 1
+    conversion = _after_move(suspect, earlier) if earlier and is_whole_model else _at_origin(suspect)
+    conversion = conversion or _before_use(suspect, [str(optimizer.path) for optimizer in stateful])
+    return conversion and conversion.plus(live)
 
 
 def reload_state(optimizer: str) -> str:
+    """The statement that brings an optimizer's state to its parameters."""
     return f"{optimizer}.load_state_dict({optimizer}.state_dict())"
-
-
-def _at_origin(suspect: Suspect) -> Conversion | None:
-    steps = suspect.trail
-    made = [step for before, step in itertools.pairwise(steps) if step.via or step.returned_to or before.keys] or steps[
-        :1
-    ]
-    # Past a factory function other models would move too, so the edit is at its call.
-    spot = next((step for step in made if isinstance(step.site.node, ast.Call) and not step.keys), None)
-    if spot is None or not spot.site.is_editable or any(_has_been_used(step.via) for step in steps if step.via):
-        return None
-    if (
-        trail.decides(spot.site, suspect.aspect)
-        and getattr(converted(spot.site, Placement()), suspect.aspect) == suspect.want
-    ):
-        return None  # it was right at first, and something has taken it away since
-    call = spelling.conversion(spot.site, suspect.aspect, suspect.want)
-    if trail.decides_only(spot.site, suspect.aspect):
-        return Conversion(text_edits.replace_method(spot.site, call), spot.site, "where it is made")
-    return Conversion(text_edits.chain(spot.site, call), spot.site, "where it is made")
-
-
-def _after_move(suspect: Suspect, move: Site) -> Conversion | None:
-    """It was taken away for a while, as for saving: bring it back once that is over."""
-    statement, receiver = nodes.statement(move.node), nodes.receiver(move.node)
-    if statement is None or receiver is None or not nodes.is_reference(receiver):
-        return _at_origin(suspect)
-    if move.scope.function is None and not nodes.loops_around(statement):
-        return None
-    name = move.at(receiver).text
-    block = next(
-        each
-        for _, each in ast.iter_fields(nodes.parent(statement) or statement)
-        if isinstance(each, list) and statement in each
-    )
-    last = [each for each in block[block.index(statement) :] if name in move.at(each).text][-1]
-    if isinstance(last, ast.Return):
-        return None
-    code = name + spelling.conversion(move.at(last), suspect.aspect, suspect.want)
-    return Conversion(text_edits.insert_after(move.at(last), code), move, "again afterwards")
 
 
 def before_failure(path: ObjectPath, program: Program) -> Site | None:
     """The first statement of the failed cell that runs the object, if it exists by then."""
     now = program.now
-    failing = nodes.outermost_statement(now.node) if now.scope.now else None
-    if failing is None:
-        return None
+    if now.scope.now is None or (failing := nodes.outermost_statement(now.node)) is None:
+        return None  # no cell has failed
     body = now.scope.source.tree.body
-    statement = now.at(next((each for each in body[: body.index(failing)] if f"{path}(" in now.at(each).text), failing))
-    return statement if spelling.is_defined(statement, path.root) else None
+    above = (now.at(statement) for statement in body[: body.index(failing)])
+    first = next((statement for statement in above if f"{path}(" in statement.text), now.at(failing))
+    if not spelling.is_defined(first, path.root):
+        return None
+    return first
 
 
-def _late(suspect: Suspect, stateful: list[str]) -> Conversion | None:
+def _at_origin(suspect: Suspect) -> Conversion | None:
+    made = _making_call(suspect.trail)
+    if made is None or not made.is_editable:
+        return None
+    if any(_has_been_used(step.via) for step in suspect.trail if step.via):
+        return None
+    if trail.decides(made, suspect.aspect) and converted(made, Placement()).of(suspect.aspect) == suspect.want:
+        return None  # `Net().to(device)` was right at first, and something has taken it away since
+    call = spelling.conversion(made, suspect.aspect, suspect.want)
+    if trail.decides_only(made, suspect.aspect):
+        return Conversion(text_edits.replace_method(made, call), made, "where it is made")
+    return Conversion(text_edits.chain(made, call), made, "where it is made")
+
+
+def _making_call(steps: list[trail.TrailStep]) -> Site | None:
+    """The nearest. After `model = build()`, an edit inside `build` would move its other models too."""
+    whole_values = [
+        source for read, source in itertools.pairwise(steps) if source.via or source.returned_to or read.keys
+    ]
+    for step in whole_values or steps[:1]:
+        if isinstance(step.site.node, ast.Call) and not step.keys:
+            return step.site
+    return None
+
+
+def _after_move(suspect: Suspect, move: Site) -> Conversion | None:
+    """It was taken away for a while, as by `model.cpu()` for saving: bring it back once that is over."""
+    statement, receiver = nodes.statement(move.node), nodes.receiver(move.node)
+    if statement is None or receiver is None or not nodes.is_reference(receiver):
+        return _at_origin(suspect)  # `model = Net().cpu()`
+    if move.scope.function is None and not nodes.loops_around(statement):
+        return None  # it happens only once, and other cells may count on it
+    name = move.at(receiver).text
+    last_mention = [later for later in _rest_of_block(statement) if name in move.at(later).text][-1]
+    if isinstance(last_mention, ast.Return):
+        return None  # nothing runs after it
+    code = name + spelling.conversion(move.at(last_mention), suspect.aspect, suspect.want)
+    return Conversion(text_edits.insert_after(move.at(last_mention), code), move, "again afterwards")
+
+
+def _rest_of_block(statement: ast.stmt) -> list[ast.stmt]:
+    """The statement and those after it at the same indent."""
+    fields = (field for _, field in ast.iter_fields(nodes.parent(statement) or statement))
+    block = next(field for field in fields if isinstance(field, list) and statement in field)
+    return block[block.index(statement) :]
+
+
+def _before_use(suspect: Suspect, stateful_optimizers: list[str]) -> Conversion | None:
     path = suspect.program.inventory.path(suspect.value.live)
     if path is None or (statement := before_failure(path, suspect.program)) is None:
         return None
-    lines = [f"{path}{spelling.conversion(statement, suspect.aspect, suspect.want)}", *map(reload_state, stateful)]
-    return Conversion(
-        sum((text_edits.insert_before(statement, each) for each in lines), Patch()), statement, "before it is used"
-    )
+    patch = text_edits.insert_before(statement, f"{path}{spelling.conversion(statement, suspect.aspect, suspect.want)}")
+    for optimizer in stateful_optimizers:
+        patch += text_edits.insert_before(statement, reload_state(optimizer))
+    return Conversion(patch, statement, "before it is used")
 
 
 def _has_been_used(binding: bindings.Binding) -> bool:
     """Whether an earlier cell ran the module where it is, and so would fail if it were made elsewhere."""
-    program = binding.target.scope.program
-    for use in bindings.uses(binding) if binding.is_global else ():
-        function = use.scope.name
-        callers = [each.outermost for each in program.calls(function)] if use.scope.function else [use]
-        above, method = nodes.parent(use.node), nodes.method_call(use.node)
-        runs = isinstance(above, ast.Call | ast.keyword) and nodes.called_name(above) != "print"
-        statement = nodes.statement(use.node) or use.node
-        runs |= any(nodes.called_name(each) in ("clone", "deepcopy", "detach", "numpy") for each in ast.walk(statement))
-        is_earlier = any(each.scope.function is None and each.scope.now is None for each in callers)
-        if is_earlier and (runs or (method and nodes.called_name(method) not in _IDLE)):
-            return True
-    return False
+    if not binding.is_global:
+        return False
+    return any(_depends_on_placement(use) and _is_run_by_earlier_cell(use) for use in bindings.uses(binding))
+
+
+def _depends_on_placement(use: Site) -> bool:
+    above = nodes.parent(use.node)
+    if isinstance(above, ast.Call | ast.keyword) and nodes.called_name(above) != "print":
+        return True  # `model(x)`, `train(model)`
+    if any(nodes.called_name(node) in _COPY_VALUES for node in ast.walk(nodes.statement(use.node) or use.node)):
+        return True  # the copy in `before = model.weight.clone()` would move too
+    method = nodes.method_call(use.node)
+    return method is not None and nodes.called_name(method) not in _WORK_ANYWHERE  # `model.encode(x)`
+
+
+def _is_run_by_earlier_cell(use: Site) -> bool:
+    starts = [use]
+    if use.scope.function:
+        starts = [call.outermost for call in use.scope.program.calls(use.scope.name)]
+    return any(start.scope.function is None and start.scope.now is None for start in starts)

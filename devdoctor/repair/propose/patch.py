@@ -48,25 +48,34 @@ class Patch:
         edits, swaps = [], []
         for source in dict.fromkeys(change.source for change in self.changes):
             changes = [change for change in self.changes if change.source is source]
-            cell = source.cell
-            serial, cell_id = (cell.serial, cell.cell_id) if cell else (None, None)
-            edits.append(Edit(serial, cell_id, source.label, source.text, _applied(source.text, changes)))
+            edits.append(_edit(source, changes))
             swaps += _swaps(source, changes)
-        if outside := next((edit for edit in edits if edit.cell is None), None):
-            caveat = f"The change is in {outside.where}, which devdoctor does not edit."
-        if any(not parse(edit.after).tree.body for edit in edits):  # the last line of defence: it must parse
-            return Fix(label, "manual", caveat)
-        if outside or not self or safety == "manual":
-            return Fix(label, "manual", caveat if outside else "", tuple(edits))
+        in_file = next((edit for edit in edits if edit.cell is None), None)
+        if in_file:
+            caveat = f"The change is in {in_file.where}, which devdoctor does not edit."
+        if any(not parse(edit.after).tree.body for edit in edits):
+            return Fix(label, "manual", caveat)  # an edit that does not parse is not even shown
+        if in_file:
+            return Fix(label, "manual", caveat, tuple(edits))
+        if not self or safety == "manual":
+            return Fix(label, "manual", "", tuple(edits))
         edits.sort(key=lambda edit: edit.cell or 0)
         return Fix(label, safety, caveat, tuple(edits), (*self.steps, *swaps))
+
+
+def _edit(source: Source, changes: list[Change]) -> Edit:
+    after = _applied(source.text, changes)
+    if source.cell is None:
+        return Edit(None, None, source.label, source.text, after)
+    return Edit(source.cell.serial, source.cell.cell_id, source.label, source.text, after)
 
 
 def _applied(text: str, changes: list[Change]) -> str:
     places: dict[Change, list[tuple[str, str]]] = {}
     for change in changes:
         pairs = places.setdefault(dataclasses.replace(change, assignment=None), [])
-        pairs += [change.assignment] if change.assignment else []
+        if change.assignment:
+            pairs.append(change.assignment)
     pieces, done = [], 0
     for change in sorted(places, key=lambda each: (each.start, each.end, each.order)):
         pieces += [text[done : change.start], _filled(change.text, places[change])]
@@ -75,6 +84,7 @@ def _applied(text: str, changes: list[Change]) -> str:
 
 
 def _filled(template: str, assignments: list[tuple[str, str]]) -> str:
+    """Assignments at one place are joined while the line is short: `x, y = x.to(device), y.to(device)`."""
     if not assignments:
         return template
     joined = " = ".join(", ".join(side) for side in zip(*assignments, strict=True))

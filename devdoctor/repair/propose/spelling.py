@@ -5,74 +5,61 @@ from __future__ import annotations
 import ast
 import collections
 import sys
+from collections.abc import Iterator
 
-from devdoctor.evidence.failure import meant_device
-from devdoctor.evidence.infer.expressions import value_of
+from devdoctor.evidence.failure.meant_device import device_expressions
+from devdoctor.evidence.infer.query import value_of
 from devdoctor.evidence.live import libraries, modules, tensors, torch_names
-from devdoctor.evidence.live.values import Aspect
 from devdoctor.evidence.program import bindings
 from devdoctor.evidence.program.scopes import Site
 from devdoctor.evidence.source import nodes
+from devdoctor.findings import Aspect
 
 
 def conversion(site: Site, aspect: Aspect, want: str) -> str:
     """The method call that gives a tensor that device or dtype: `.to(device)`, `.cuda()`, `.float()`."""
     if aspect == "dtype":
-        like = _like_an_input(site, "dtype", want) if want in tensors.FLOATS and _in_layer(site) else None
-        method = torch_names.CAST_METHODS.get(want)
-        return f".to({like or torch_name(site, want)})" if like or not method else f".{method}()"
+        return _cast(site, want)
     if want == "cpu" and not _in_layer(site):
         return ".cpu()"
     spelled = device(site, want)
-    return (
-        ".cuda()"
-        if spelled == _quoted(site, "cuda") and site.scope.program.cells_with(".cuda()")
-        else f".to({spelled})"
-    )
+    if spelled == _quoted(site, "cuda") and site.scope.program.cells_with(".cuda()"):
+        return ".cuda()"  # as the notebook does elsewhere
+    return f".to({spelled})"
 
 
 def keyword_value(site: Site, aspect: Aspect, want: str) -> str:
+    """What to write after `device=` or `dtype=`."""
     if aspect == "device":
         return device(site, want)
-    like = _like_an_input(site, "dtype", want) if want in tensors.FLOATS and _in_layer(site) else None
-    return like or torch_name(site, "long" if want == "int64" else want)
+    if want == "int64":
+        return torch_name(site, "long")
+    return _dtype_of_layer_input(site, want) or torch_name(site, want)
 
 
 def device(site: Site, want: str) -> str:
     """Inside a function it follows the inputs or the weights, which keeps the function right on any device."""
-    scope, program = site.scope, site.scope.program
     if like := _like_an_input(site, "device", want):
         return like
-    written = [each for each in meant_device.device_expressions(program) if _is_setting(each.node)]
-    counts = collections.Counter(ast.unparse(each.node) for each in written)
-    candidates = [ast.unparse(each.node) for each in written if each.scope.node is scope.node and scope.function]
-    if scope.self_name:
-        candidates.append(f"{scope.self_name}.device")
-    if _in_layer(site):
-        candidates += [f"next({scope.self_name}.{each}()).device" for each in _weight_kinds(scope.instance)]
-    candidates += [text for text, _ in counts.most_common()]
-    variables = {**scope.namespace, **scope.variables}
-    candidates += [name for name, each in variables.items() if tensors.device_name(each) and _is_public(name)]
-    candidates += [
-        f"{name}.device" for name, each in variables.items() if tensors.device_name(libraries.device_of(each))
-    ]
-    for text in dict.fromkeys(candidates):
+    for text in dict.fromkeys(_device_candidates(site)):
         value = value_of(site.imagine(text))
         if value.kind == "device" and value.device == want and is_defined(site, text):
             return text
     kind = want.partition(":")[0]
-    return _quoted(site, kind if tensors.device_name(kind) == want else want)
+    if tensors.device_name(kind) == want:
+        return _quoted(site, kind)  # "cuda" is the current GPU
+    return _quoted(site, want)
 
 
 def torch_name(site: Site, dotted: str) -> str:
     """`nn.ModuleList` for "nn.ModuleList" if the user has `nn`, else `torch.nn.ModuleList`, by their alias."""
     parts = ["torch", *dotted.split(".")]
     for split in range(len(parts) - 1, 0, -1):
-        module = sys.modules.get(".".join(parts[:split]))
-        names = [name for name, each in list(site.scope.namespace.items()) if each is module and _is_public(name)]
-        for name in sorted(names, key=lambda each: each != parts[split - 1]):
-            if is_defined(site, name):
-                return ".".join([name, *parts[split:]])
+        module, usual = sys.modules.get(".".join(parts[:split])), parts[split - 1]
+        aliases = [name for name, obj in list(site.scope.namespace.items()) if obj is module and _is_public(name)]
+        for alias in sorted(aliases, key=lambda alias: alias != usual):
+            if is_defined(site, alias):
+                return ".".join([alias, *parts[split:]])
     return f'__import__("torch").{dotted}'
 
 
@@ -83,42 +70,78 @@ def is_defined(site: Site, text: str) -> bool:
     if root is None:
         return False
     if site.scope.name == "__init__" and root.id == site.scope.self_name:
-        stores = (each for each in site.scope.sites() if isinstance(getattr(each.node, "ctx", None), ast.Store))
-        return any(text.startswith(each.text) and nodes.end(each.node) < nodes.start(site.node) for each in stores)
-    binding, now = bindings.binding_of(expression.at(root), root.id), site.scope.program.now
-    if binding is None:  # a builtin, or bound where we cannot see, unless it is only bound later
-        is_local = root.id in bindings.own_bindings(site.scope)
-        return not is_local and bindings.binding_of(now, root.id) is None
+        return _is_assigned_above(site, text)  # the live object has `self.device`, but perhaps not yet at this line
+    binding = bindings.binding_of(expression.at(root), root.id)
+    if binding is None:
+        if root.id in bindings.own_bindings(site.scope):
+            return False  # it is bound further down
+        # With no binding in a later cell either, it is a builtin, or was bound by something like `%run`.
+        return bindings.binding_of(site.scope.program.now, root.id) is None
+    if not binding.is_global or site.outermost.scope.function is not None:
+        return True
     home, here = binding.target.scope.source.cell, site.outermost.scope.source.cell
-    return (
-        not binding.is_global
-        or site.outermost.scope.function is not None
-        or not (home and here)
-        or home.serial <= here.serial
-    )
+    if home is None or here is None:
+        return True
+    return home.serial <= here.serial  # a cell that first ran later is probably further down
+
+
+def _cast(site: Site, want: str) -> str:
+    if like := _dtype_of_layer_input(site, want):
+        return f".to({like})"
+    if want in torch_names.CAST_METHODS:
+        return f".{torch_names.CAST_METHODS[want]}()"
+    return f".to({torch_name(site, want)})"
+
+
+def _device_candidates(site: Site) -> Iterator[str]:
+    """The expressions that may name a device here, best first."""
+    scope = site.scope
+    written = [place for place in device_expressions(scope.program) if _is_setting(place.node)]
+    if scope.function:  # what this function itself passes to `.to(...)`
+        yield from (ast.unparse(place.node) for place in written if place.scope.node is scope.node)
+    if scope.self_name:
+        yield f"{scope.self_name}.device"
+    if _in_layer(site) and modules.registered(scope.instance, "_parameters"):
+        yield f"next({scope.self_name}.parameters()).device"
+    elif _in_layer(site) and modules.registered(scope.instance, "_buffers"):
+        yield f"next({scope.self_name}.buffers()).device"
+    yield from (text for text, _ in collections.Counter(ast.unparse(place.node) for place in written).most_common())
+    variables = {**scope.namespace, **scope.variables}
+    yield from (name for name, obj in variables.items() if tensors.device_name(obj) and _is_public(name))
+    yield from (f"{name}.device" for name, obj in variables.items() if tensors.device_name(libraries.device_of(obj)))
+
+
+def _is_assigned_above(site: Site, text: str) -> bool:
+    stores = (place for place in site.scope.sites() if isinstance(getattr(place.node, "ctx", None), ast.Store))
+    return any(text.startswith(store.text) and nodes.end(store.node) < nodes.start(site.node) for store in stores)
 
 
 def _quoted(site: Site, text: str) -> str:
-    """Before Python 3.12, an f-string cannot hold its own kind of quote."""
-    strings = (site.at(each).text for each in nodes.ancestors(site.node) if isinstance(each, ast.JoinedStr))
-    return f"'{text}'" if any(each.endswith('"') for each in strings) else f'"{text}"'
+    strings = (site.at(above).text for above in nodes.ancestors(site.node) if isinstance(above, ast.JoinedStr))
+    if any(string.endswith('"') for string in strings):
+        return f"'{text}'"  # before Python 3.12, an f-string cannot hold its own kind of quote
+    return f'"{text}"'
 
 
 def _in_layer(site: Site) -> bool:
     return modules.is_module(site.scope.instance) and site.scope.name != "__init__"
 
 
-def _weight_kinds(module: object) -> list[str]:
-    return [each for each in ("parameters", "buffers") if modules.registered(module, f"_{each}")][:1]
+def _dtype_of_layer_input(site: Site, want: str) -> str | None:
+    """In a `forward`, `x.dtype` stays right after `model.half()`, and `torch.float32` does not."""
+    if want not in tensors.FLOATS or not _in_layer(site):
+        return None
+    return _like_an_input(site, "dtype", want)
 
 
 def _like_an_input(site: Site, aspect: Aspect, want: str) -> str | None:
+    """`x.device` or `x.dtype`, for the first parameter `x` that has the wanted one."""
     function = site.scope.function
     if not isinstance(function, nodes.Function) or site.scope.name == "__init__":
         return None
     for parameter in nodes.parameter_nodes(function):
         value = value_of(site.imagine(parameter.arg))
-        if value.is_tensor and getattr(value.placement, aspect) == want and not value.mixes_freely:
+        if value.is_tensor and value.placement.of(aspect) == want and not value.mixes_freely:
             return f"{parameter.arg}.{aspect}"
     return None
 

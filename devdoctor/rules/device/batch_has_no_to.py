@@ -11,9 +11,9 @@ import ast
 
 from devdoctor.evidence.failure.failure import Failure
 from devdoctor.evidence.failure.suspects import Suspect
-from devdoctor.evidence.infer.call_results import converted
-from devdoctor.evidence.infer.expressions import value_of
+from devdoctor.evidence.infer.conversions import converted
 from devdoctor.evidence.infer.operations import Operand
+from devdoctor.evidence.infer.query import value_of
 from devdoctor.evidence.live import safe_read, values
 from devdoctor.evidence.live.values import Value
 from devdoctor.evidence.live.walk import MAX_ITEMS

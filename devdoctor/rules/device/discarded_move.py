@@ -12,8 +12,8 @@ import ast
 from devdoctor.evidence.failure.suspects import Suspect
 from devdoctor.evidence.flow import trail
 from devdoctor.evidence.flow.other_uses import Tolerance
-from devdoctor.evidence.infer.call_results import converted
-from devdoctor.evidence.infer.expressions import value_of
+from devdoctor.evidence.infer.conversions import converted
+from devdoctor.evidence.infer.query import value_of
 from devdoctor.evidence.live import tensors
 from devdoctor.evidence.program import bindings
 from devdoctor.evidence.program.scopes import Site
@@ -67,7 +67,7 @@ def _discarded(use: Site, suspect: Suspect) -> Site | None:
     node, reaches = use.node, False
     while (call := nodes.method_call(node)) and any(trail.decides(use.at(call), each) for each in ("device", "dtype")):
         node = call
-        reaches |= getattr(converted(use.at(call), suspect.operand.placement), suspect.aspect) == suspect.want
+        reaches |= converted(use.at(call), suspect.operand.placement).of(suspect.aspect) == suspect.want
     return use.at(node) if reaches and isinstance(nodes.parent(node), ast.Expr) else None
 
 

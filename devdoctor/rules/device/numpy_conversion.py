@@ -16,8 +16,8 @@ import ast
 from devdoctor.evidence.failure import lookahead, losses
 from devdoctor.evidence.failure.failure import Failure
 from devdoctor.evidence.failure.suspects import Suspect
-from devdoctor.evidence.infer.expressions import value_of
 from devdoctor.evidence.infer.operations import Operand, Operation, short_text
+from devdoctor.evidence.infer.query import value_of
 from devdoctor.evidence.live import libraries, modules, safe_read, tensors
 from devdoctor.evidence.live.walk import MAX_ITEMS
 from devdoctor.evidence.program import bindings

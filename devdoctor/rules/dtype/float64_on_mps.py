@@ -11,7 +11,7 @@ from devdoctor.evidence.failure.failure import Failure
 from devdoctor.evidence.infer.operations import short_text
 from devdoctor.evidence.live import torch_names
 from devdoctor.repair.propose import spelling, text_edits
-from devdoctor.repair.propose.for_tensor import at_expression
+from devdoctor.repair.propose.conversion import at_expression
 from devdoctor.rules import wording
 from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 

@@ -18,7 +18,8 @@ from devdoctor.evidence.flow import aliasing
 from devdoctor.evidence.live import tensors, torch_names
 from devdoctor.evidence.source import nodes
 from devdoctor.repair.propose import text_edits
-from devdoctor.repair.propose.for_tensor import Conversion, at_expression, convert
+from devdoctor.repair.propose.conversion import Conversion, at_expression
+from devdoctor.repair.propose.for_tensor import convert
 from devdoctor.repair.propose.patch import Patch
 from devdoctor.rules import wording
 from devdoctor.rules.rule import FindingDraft, FixDraft, Rule

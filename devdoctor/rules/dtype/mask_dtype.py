@@ -12,7 +12,7 @@ from __future__ import annotations
 from devdoctor.evidence.failure.failure import Failure
 from devdoctor.evidence.infer.operations import Operand, Operation
 from devdoctor.evidence.live import tensors
-from devdoctor.repair.propose.for_tensor import at_expression
+from devdoctor.repair.propose.conversion import at_expression
 from devdoctor.repair.propose.patch import Patch
 from devdoctor.rules import wording
 from devdoctor.rules.rule import FindingDraft, FixDraft, Rule

@@ -14,8 +14,8 @@ import sys
 from typing import Any
 
 from devdoctor.evidence.failure.failure import Failure
-from devdoctor.evidence.infer.expressions import value_of
 from devdoctor.evidence.infer.operations import short_text
+from devdoctor.evidence.infer.query import value_of
 from devdoctor.evidence.live import safe_read
 from devdoctor.evidence.program.scopes import Site
 from devdoctor.evidence.source import nodes

@@ -14,7 +14,7 @@ from __future__ import annotations
 from devdoctor.evidence.failure import losses
 from devdoctor.evidence.failure.failure import Failure
 from devdoctor.evidence.failure.suspects import Suspect
-from devdoctor.evidence.infer.call_results import is_under_autocast
+from devdoctor.evidence.infer.conversions import is_under_autocast
 from devdoctor.evidence.infer.operations import Operand, Operation
 from devdoctor.evidence.live import tensors, torch_names
 from devdoctor.repair.propose.for_module import relocate

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 import torch
 
-from devdoctor.evidence.infer.expressions import value_of
+from devdoctor.evidence.infer.query import value_of
 from devdoctor.evidence.live import libraries, nvml, packages, safe_read
 from devdoctor.evidence.live.walk import SAMPLE
 from devdoctor.evidence.program.scopes import Program, Site

@@ -16,8 +16,8 @@ import torch
 
 from devdoctor.evidence.failure import meant_device
 from devdoctor.evidence.failure.failure import Failure
-from devdoctor.evidence.infer.expressions import value_of
 from devdoctor.evidence.infer.operations import short_text
+from devdoctor.evidence.infer.query import value_of
 from devdoctor.evidence.program.scopes import Site
 from devdoctor.evidence.source import nodes
 from devdoctor.findings import Placement

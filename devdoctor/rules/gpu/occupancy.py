@@ -10,7 +10,7 @@ import torch
 
 from devdoctor.evidence.failure.failure import Failure
 from devdoctor.evidence.infer import user_calls
-from devdoctor.evidence.infer.expressions import value_of
+from devdoctor.evidence.infer.query import value_of
 from devdoctor.evidence.live import holdings, modules, tensors
 from devdoctor.evidence.live.storage import Ledger
 from devdoctor.evidence.program.scopes import Site

@@ -19,8 +19,8 @@ import torch
 from devdoctor.evidence.failure import losses
 from devdoctor.evidence.failure.failure import Failure
 from devdoctor.evidence.flow import module_moves
-from devdoctor.evidence.infer.expressions import value_of
 from devdoctor.evidence.infer.operations import Operand, short_text
+from devdoctor.evidence.infer.query import value_of
 from devdoctor.evidence.live import modules, safe_read, tensors
 from devdoctor.evidence.source import nodes
 from devdoctor.findings import ObjectPath, Step, size_text

@@ -11,8 +11,9 @@ import torch
 from devdoctor.evidence.failure import lookahead
 from devdoctor.evidence.failure.suspects import Suspect
 from devdoctor.evidence.flow import aliasing, trail
-from devdoctor.evidence.infer.expressions import bound_value, value_of
 from devdoctor.evidence.infer.operations import Operand, Operation, operation_at
+from devdoctor.evidence.infer.query import value_of
+from devdoctor.evidence.infer.variables import bound_value
 from devdoctor.evidence.live import modules, safe_read, tensors, torch_names
 from devdoctor.evidence.program.scopes import Program
 from devdoctor.evidence.source import nodes

@@ -16,8 +16,8 @@ from collections.abc import Iterator
 from devdoctor.evidence.failure import wrong_device
 from devdoctor.evidence.failure.suspects import Suspect
 from devdoctor.evidence.flow import module_moves, trail
-from devdoctor.evidence.infer.expressions import value_of
 from devdoctor.evidence.infer.operations import operation_at
+from devdoctor.evidence.infer.query import value_of
 from devdoctor.evidence.live import modules, tensors, values
 from devdoctor.evidence.live.walk import SAMPLE
 from devdoctor.evidence.program.scopes import Program, Site
@@ -79,7 +79,7 @@ def _constructions(suspect: Suspect) -> list[Site]:
 
 def _parameters(call: Site, suspect: Suspect, depth: int = 0) -> Iterator[Suspect]:
     for operand in operation_at(call).operands:
-        is_wrong = getattr(operand.placement, suspect.aspect) not in (None, suspect.want)
+        is_wrong = operand.placement.of(suspect.aspect) not in (None, suspect.want)
         if (
             operand.value.is_tensor
             and is_wrong

@@ -18,14 +18,14 @@ from devdoctor.evidence.failure import suspects
 from devdoctor.evidence.failure.suspects import Suspect
 from devdoctor.evidence.flow import aliasing, module_moves, trail
 from devdoctor.evidence.flow.other_uses import Tolerance
-from devdoctor.evidence.infer.expressions import value_of
+from devdoctor.evidence.infer.query import value_of
 from devdoctor.evidence.live import modules, safe_read, tensors
 from devdoctor.evidence.program.bindings import Binding
 from devdoctor.evidence.source import nodes
 from devdoctor.findings import PathKey, Placement
 from devdoctor.repair.propose import kernel_steps, spelling, text_edits
+from devdoctor.repair.propose.conversion import at_expression
 from devdoctor.repair.propose.for_module import before_failure
-from devdoctor.repair.propose.for_tensor import at_expression
 from devdoctor.repair.propose.patch import Patch
 from devdoctor.rules import wording
 from devdoctor.rules.rule import FindingDraft, FixDraft, Rule

@@ -12,8 +12,8 @@ import ast
 import torch
 
 from devdoctor.evidence.failure.failure import Failure
-from devdoctor.evidence.infer.expressions import value_of
 from devdoctor.evidence.infer.operations import short_text
+from devdoctor.evidence.infer.query import value_of
 from devdoctor.evidence.source import nodes
 from devdoctor.repair.propose import spelling, text_edits
 from devdoctor.rules import wording

@@ -16,8 +16,8 @@ import ast
 from devdoctor.evidence.failure.failure import Failure
 from devdoctor.evidence.flow import trail
 from devdoctor.evidence.infer import iteration, user_calls
-from devdoctor.evidence.infer.expressions import value_of
 from devdoctor.evidence.infer.operations import Operand
+from devdoctor.evidence.infer.query import value_of
 from devdoctor.evidence.live import safe_read, tensors
 from devdoctor.evidence.program.scopes import Site
 from devdoctor.evidence.source import nodes

@@ -19,9 +19,9 @@ from devdoctor.evidence.failure import suspects
 from devdoctor.evidence.failure.failure import Failure
 from devdoctor.evidence.flow import trail
 from devdoctor.evidence.flow.other_uses import Tolerance
-from devdoctor.evidence.infer.call_results import argument_values
-from devdoctor.evidence.infer.expressions import value_of
+from devdoctor.evidence.infer.conversions import argument_values
 from devdoctor.evidence.infer.operations import operation_at, short_text
+from devdoctor.evidence.infer.query import value_of
 from devdoctor.evidence.live import modules, safe_read, tensors, torch_names
 from devdoctor.evidence.program.scopes import Site
 from devdoctor.evidence.source import nodes

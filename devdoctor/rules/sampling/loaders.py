@@ -10,8 +10,8 @@ from torch.utils.data import DataLoader
 from devdoctor.evidence.failure import suspects
 from devdoctor.evidence.failure.failure import Failure
 from devdoctor.evidence.flow import trail
-from devdoctor.evidence.infer.expressions import value_of
 from devdoctor.evidence.infer.operations import Operand, operation_at
+from devdoctor.evidence.infer.query import value_of
 from devdoctor.evidence.live import safe_read
 from devdoctor.evidence.program.scopes import Program, Site
 from devdoctor.evidence.source import nodes

@@ -18,12 +18,11 @@ from collections.abc import Iterator
 from devdoctor.evidence.failure import suspects
 from devdoctor.evidence.failure.failure import Failure
 from devdoctor.evidence.flow import module_moves, trail
-from devdoctor.evidence.infer.expressions import value_of
+from devdoctor.evidence.infer.query import value_of
 from devdoctor.evidence.live import modules, optimizers, tensors
-from devdoctor.evidence.live.values import Aspect
 from devdoctor.evidence.program.scopes import Program, Site
 from devdoctor.evidence.source import nodes
-from devdoctor.findings import Placement, Severity
+from devdoctor.findings import Aspect, Placement, Severity
 from devdoctor.repair.propose import for_module, kernel_steps, spelling, text_edits
 from devdoctor.repair.propose.patch import Patch
 from devdoctor.rules import wording

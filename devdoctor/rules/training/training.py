@@ -8,7 +8,7 @@ from typing import Any
 from devdoctor.evidence.failure import suspects
 from devdoctor.evidence.flow import module_moves, trail
 from devdoctor.evidence.infer import user_calls
-from devdoctor.evidence.infer.expressions import value_of
+from devdoctor.evidence.infer.query import value_of
 from devdoctor.evidence.live import modules, optimizers, safe_read, tensors
 from devdoctor.evidence.live.inventory import Inventory
 from devdoctor.evidence.live.read_cache import remembered

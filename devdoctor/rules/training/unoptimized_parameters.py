@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from devdoctor.evidence.infer.expressions import value_of
+from devdoctor.evidence.infer.query import value_of
 from devdoctor.evidence.live import modules, safe_read, tensors
 from devdoctor.evidence.program.scopes import Program
 from devdoctor.evidence.source import nodes

@@ -13,8 +13,8 @@ import types
 from collections.abc import Iterator
 
 from devdoctor.evidence.failure import from_trace
-from devdoctor.evidence.infer.expressions import value_of
 from devdoctor.evidence.infer.operations import short_text
+from devdoctor.evidence.infer.query import value_of
 from devdoctor.evidence.live import safe_read
 from devdoctor.evidence.program import bindings
 from devdoctor.evidence.program.scopes import Program, Site

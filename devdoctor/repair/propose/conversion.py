@@ -1,0 +1,124 @@
+"""The edit that converts a tensor at one given place. `for_tensor.py` chooses the place."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass
+
+from devdoctor.evidence.failure.suspects import Suspect
+from devdoctor.evidence.flow import trail
+from devdoctor.evidence.flow.trail import TrailStep
+from devdoctor.evidence.infer import user_calls
+from devdoctor.evidence.infer.operations import operation_at
+from devdoctor.evidence.infer.query import value_of
+from devdoctor.evidence.live import tensors, torch_names
+from devdoctor.evidence.program.bindings import Binding
+from devdoctor.evidence.program.scopes import Site
+from devdoctor.evidence.source import nodes
+from devdoctor.repair.propose import spelling, text_edits
+from devdoctor.repair.propose.for_batch import converted_batch
+from devdoctor.repair.propose.patch import Patch
+
+_WHEN_BOUND = {"loop": "as the loop receives it", "parameter": "as the function receives it"}
+
+
+@dataclass(frozen=True)
+class Conversion:
+    patch: Patch
+    site: Site  # where the edit is
+    where: str  # that place in words: "where it is made"
+
+    def plus(self, more: Patch) -> Conversion:
+        return Conversion(self.patch + more, self.site, self.where)
+
+
+def at_expression(suspect: Suspect, step: TrailStep, where: str) -> Conversion | None:
+    site, aspect, want = step.site, suspect.aspect, suspect.want
+    if nodes.is_imagined(site.node):
+        return None  # the user did not write it
+    if isinstance(getattr(site.node, "ctx", None), ast.Store):
+        return None  # `x.cuda() += 1` is no Python
+    if step.keys:
+        return _at_batch(suspect, step, where)
+    if takes_keyword(site, suspect):
+        patch = text_edits.set_keyword(site, aspect, spelling.keyword_value(site, aspect, want))
+    elif _is_replaceable(site, suspect):
+        patch = text_edits.replace_method(site, spelling.conversion(site, aspect, want))
+    elif nodes.called_name(site.node) == "Parameter" or nodes.keyword(site.node, "requires_grad"):
+        return None  # `nn.Parameter(w).to(device)` would be no leaf, and so could not be trained
+    else:
+        patch = text_edits.chain(site, spelling.conversion(site, aspect, want))
+    return Conversion(patch, site, where)
+
+
+def after_binding(suspect: Suspect, binding: Binding, read: TrailStep) -> Conversion | None:
+    """`x = x.to(device)` as the first thing after a loop, a function or an unpacking has bound `x`."""
+    statement = binding.target.at(binding.statement)
+    if isinstance(statement.node, ast.For | ast.FunctionDef):
+        neighbour, insert = text_edits.first_statement(statement), text_edits.assign_before
+    elif isinstance(statement.node, ast.Assign):
+        neighbour, insert = statement, text_edits.assign_after
+    else:
+        return None  # a lambda or a comprehension has no room for a statement
+    code = _converted_variable(suspect, binding.name, read, neighbour)
+    if code is None:
+        return None
+    where = _WHEN_BOUND.get(binding.kind, "once it is unpacked")
+    return Conversion(insert(neighbour, binding.name, code), binding.target, where)
+
+
+def takes_keyword(site: Site, suspect: Suspect) -> bool:
+    """Whether this is a factory to which `device=` or `dtype=` can be added, as in `torch.zeros(3)`."""
+    if not user_calls.is_explicit(site.node):
+        return False  # `torch.zeros(3, **options)` may have it already
+    name = operation_at(site).name
+    if name in torch_names.RANDOM_FACTORIES:
+        return _may_draw_other_numbers(site, suspect)
+    return name in torch_names.FACTORIES or name.endswith("_like")
+
+
+def _at_batch(suspect: Suspect, step: TrailStep, where: str) -> Conversion | None:
+    site = step.site
+    if not nodes.is_reference(site.node):
+        return None  # the new code names the batch, maybe twice, and `next(loader)` must run once
+    if len(step.keys) > 1:
+        return None  # `batch["inputs"]["ids"]` is nested
+    code = converted_batch(site, site.text, value_of(site).live, suspect)
+    if code is None:
+        return None
+    return Conversion(text_edits.replace(site, code), site, where)
+
+
+def _converted_variable(suspect: Suspect, name: str, read: TrailStep, site: Site) -> str | None:
+    if not read.keys:
+        return name + spelling.conversion(site, suspect.aspect, suspect.want)
+    if len(read.keys) > 1:
+        return None  # `batch["inputs"]["ids"]` is nested
+    return converted_batch(site, name, value_of(read.site).live, suspect)
+
+
+def _may_draw_other_numbers(factory: Site, suspect: Suspect) -> bool:
+    """From the same seed, `torch.randn` gives other numbers on another device or in another dtype."""
+    if suspect.aspect == "dtype":
+        return suspect.have in tensors.FLOATS and suspect.want in tensors.FLOATS and _is_redrawn(factory)
+    if nodes.keyword(factory.node, "generator"):
+        return False  # it belongs to the old device
+    if nodes.keyword(factory.node, "requires_grad"):
+        return True  # there is no other way: a moved copy would be no leaf
+    return _is_redrawn(factory)
+
+
+def _is_redrawn(factory: Site) -> bool:
+    """Noise in a loop or a function is new each time anyway. Data and weights that are drawn once are not."""
+    return bool(nodes.loops_around(factory.node)) or factory.scope.name not in ("", "__init__")
+
+
+def _is_replaceable(site: Site, suspect: Suspect) -> bool:
+    """Whether this is a conversion to the wrong place that does nothing else, such as `.cuda()` for another GPU."""
+    if not trail.decides_only(site, suspect.aspect):
+        return False
+    if suspect.aspect == "dtype" and suspect.have not in tensors.FLOATS:
+        return False  # `.long()` also cuts off fractions
+    if getattr(site.node, "keywords", None):
+        return False  # `non_blocking=True` would be lost
+    return suspect.have != "cpu"  # `.cpu()` is deliberate
