@@ -18,7 +18,7 @@ def rows() -> Iterator[Row | str]:
         yield from paired(lambda: small.time_inside(_SAVE), first, 21)
         second = {"`%devcheck`, 100,000 tensors": (lambda: large.time_inside(_CHECK), 12.0)}
         yield from paired(lambda: small.time_inside(_CHECK), second, 11)
-        peaks = [_peak_mib(each) for each in (small, large)]
+        peaks = [_peak_mib(kernel) for kernel in (small, large)]
         yield f"Peak memory of `%devcheck`: {peaks[0]:.1f} MiB at 10,000 tensors, {peaks[1]:.1f} MiB at 100,000."
 
 

@@ -33,7 +33,7 @@ class Kernel:
 
     def number(self, expression: str) -> float:
         self.time(f"print({expression})")
-        return float("".join(each["content"]["text"] for each in self.shown if each["msg_type"] == "stream"))
+        return float("".join(message["content"]["text"] for message in self.shown if message["msg_type"] == "stream"))
 
     def time_inside(self, statement: str) -> float:
         """Without the messages' way there and back."""
@@ -42,5 +42,5 @@ class Kernel:
 
     @property
     def cards(self) -> str:
-        bundles = (each["content"]["data"] for each in self.shown if each["msg_type"] == "display_data")
-        return "".join(each["text/plain"] for each in bundles if "devdoctor-card" in each.get("text/html", ""))
+        bundles = (message["content"]["data"] for message in self.shown if message["msg_type"] == "display_data")
+        return "".join(bundle["text/plain"] for bundle in bundles if "devdoctor-card" in bundle.get("text/html", ""))

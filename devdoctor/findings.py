@@ -102,6 +102,10 @@ class Fix:
     steps: tuple[Step, ...] = ()
 
     @property
+    def frees_memory(self) -> bool:
+        return any(step.action == "release" for step in self.steps)
+
+    @property
     def can_be_undone(self) -> bool:
         return bool(self.edits) or any(step.action != "release" for step in self.steps)
 
@@ -219,5 +223,5 @@ class ReportData:
 
 
 def size_text(size: int) -> str:
-    unit, name = next((each for each in ((30, "GiB"), (20, "MiB"), (10, "KiB")) if size >> each[0]), (0, "B"))
+    unit, name = next((scale for scale in ((30, "GiB"), (20, "MiB"), (10, "KiB")) if size >> scale[0]), (0, "B"))
     return f"{size / (1 << unit):.1f} {name}" if unit else f"{size} B"

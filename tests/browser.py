@@ -78,7 +78,7 @@ def serve(folder: Path) -> Iterator[Server]:
     """JupyterLab and Notebook 7, from one process."""
     folders = ["JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_PATH", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"]
     folders += ["JUPYTERLAB_SETTINGS_DIR", "JUPYTERLAB_WORKSPACES_DIR"]
-    environment = {**os.environ, **{each: str(folder / each) for each in folders}}
+    environment = {**os.environ, **{name: str(folder / name) for name in folders}}
     environment["PYTHONPATH"] = os.pathsep.join([str(ROOT), str(ROOT / "notebooks")])
     # This comes before the copy that pip made, which may be older.
     shutil.copytree(ROOT / "labextension" / "bundle", folder / "JUPYTER_PATH" / "labextensions" / EXTENSION)
@@ -92,7 +92,7 @@ def serve(folder: Path) -> Iterator[Server]:
     process = subprocess.Popen([sys.executable, "-m", "jupyterlab", *options], cwd=folder, env=environment)
     try:
         deadline = time.monotonic() + TIMEOUT_MS / 1000
-        while not (found := [each for each in folder.glob("*/jpserver-*.json") if each.stat().st_size]):
+        while not (found := [file for file in folder.glob("*/jpserver-*.json") if file.stat().st_size]):
             assert process.poll() is None and time.monotonic() < deadline, "JupyterLab did not start"
             time.sleep(0.2)
         time.sleep(1)  # it writes the file just before it listens

@@ -49,6 +49,6 @@ def install():
     sys.modules["google.colab"] = package = module_from_spec(ModuleSpec("google.colab", None, is_package=True))
     for name, functions in calls.items():
         module = sys.modules[f"google.colab.{name}"] = module_from_spec(ModuleSpec(f"google.colab.{name}", None))
-        vars(module).update({each: lambda *_, each=each, **__: forbidden.append(each) for each in functions})
+        vars(module).update({stub: lambda *_, stub=stub, **__: forbidden.append(stub) for stub in functions})
         setattr(package, name, module)
     return {"kernel_class": ColabKernel}

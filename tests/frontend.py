@@ -34,12 +34,12 @@ class Frontend(Kernel):
     @property
     def cards(self):
         """The text of the cards that the latest request displayed."""
-        shown = (each["data"] for each in self.contents("display_data"))
-        return [each["text/plain"] for each in shown if "devdoctor-card" in each.get("text/html", "")]
+        shown = (content["data"] for content in self.contents("display_data"))
+        return [data["text/plain"] for data in shown if "devdoctor-card" in data.get("text/html", "")]
 
     @property
     def shows_buttons(self):
-        return any(WIDGET_VIEW in each["data"] for each in self.contents("display_data"))
+        return any(WIDGET_VIEW in content["data"] for content in self.contents("display_data"))
 
     def models(self, name):
         return {comm: state for comm, state in self.widgets.items() if state.get("_model_name") == name}

@@ -103,7 +103,7 @@ class Kernel:
 
     @property
     def printed(self) -> str:
-        return "".join(each["text"] for each in self.contents("stream") if each["name"] == "stdout")
+        return "".join(stream["text"] for stream in self.contents("stream") if stream["name"] == "stdout")
 
     @property
     def client(self) -> BlockingKernelClient:

@@ -52,9 +52,9 @@ def test_check_uses_the_callers_names():
     model, adam = trained()
     assert devdoctor.check(model, adam).findings == ()
     model.double()
-    assert [each.culprit for each in devdoctor.check(model, adam).findings] == ["adam"]
-    assert [each.culprit for each in devdoctor.check(tuner=adam).findings] == ["tuner"]
-    assert [each.culprit for each in devdoctor.check().findings] == ["adam"]
+    assert [finding.culprit for finding in devdoctor.check(model, adam).findings] == ["adam"]
+    assert [finding.culprit for finding in devdoctor.check(tuner=adam).findings] == ["tuner"]
+    assert [finding.culprit for finding in devdoctor.check().findings] == ["adam"]
 
 
 @pytest.mark.gpu
@@ -62,7 +62,7 @@ def test_check_finds_a_layer_and_a_prior_left_on_the_cpu():
     model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2)).cuda()
     model.append(nn.Linear(2, 2))
     model.prior = Normal(torch.zeros(2), 1.0)
-    found = {each.code: each.culprit for each in devdoctor.check(net=model).findings}
+    found = {finding.code: finding.culprit for finding in devdoctor.check(net=model).findings}
     assert found == {"layer-added-after-move": "net[2]", "distribution-left-behind": "net.prior"}
 
 

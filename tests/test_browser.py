@@ -111,7 +111,7 @@ def expect_refusal(notebook, why):
     """Neither the kernel nor the notebook's own cells have changed."""
     expect(notebook.node.locator(".devdoctor-buttons")).to_contain_text(re.compile(f"Not done, because In.* {why}"))
     assert notebook.evaluate("weights.is_cuda") == "False"
-    assert not any("device=device)" in each for each in notebook.sources if "weights =" in each)
+    assert not any("device=device)" in source for source in notebook.sources if "weights =" in source)
 
 
 def test_a_cause_in_an_earlier_cell_is_corrected_and_survives_restart_and_run_all(failed):
@@ -373,7 +373,7 @@ def test_underlines_explain_themselves_until_the_cell_changes_or_succeeds(lab, f
 
 
 def test_emoji_and_crlf_do_not_shift_an_underline_or_an_edit(notebook_of):
-    cause, cured = (each.replace("\n", "  # 🔥\r\n\r\n\r\n_ = '🔥<b>'; ") for each in (CAUSE, CURED))
+    cause, cured = (text.replace("\n", "  # 🔥\r\n\r\n\r\n_ = '🔥<b>'; ") for text in (CAUSE, CURED))
     notebook = notebook_of(SETUP, cause, FAILING)
     notebook.run(0, 1, 2)
     expect(notebook.cell(1).locator(UNDERLINE)).to_have_text("torch.tensor([1.0, 2.0, 0.5])")

@@ -20,7 +20,7 @@ def test_fix_and_rerun_shows_the_change_and_every_kind_of_output(kernel):
     kernel.run("import sys\ny = model(x)\nprint('out'); print('err', file=sys.stderr); display('shown')\ny.dtype")
     kernel.click("Fix and re-run")
     assert not kernel.contents("stream") and not kernel.contents("display_data")  # nothing leaks out of the card
-    shown = [each.get("text") or each["data"]["text/plain"] for each in kernel.outputs()]
+    shown = [output.get("text") or output["data"]["text/plain"] for output in kernel.outputs()]
     assert shown == ["out\n", "err\n", "'shown'", "torch.float32"]
     assert "becomes float32" in kernel.status() and "succeeded" in kernel.status()
     kernel.ok("print('after')")

@@ -51,7 +51,7 @@ def test_its_cell_ids_tell_cells_apart(kernel):
 def test_click_shows_the_cell_to_copy_or_add_and_leaves_no_payload(kernel):
     kernel.run("y = model(x)\nprint('done')", cell_id="used")
     modules = {state["_model_module"] for state in kernel.widgets.values()}
-    assert modules <= {f"@jupyter-widgets/{each}" for each in ("base", "controls", "output")}
+    assert modules <= {f"@jupyter-widgets/{package}" for package in ("base", "controls", "output")}
     history = kernel.value("len(In)")
     kernel.click("Fix and re-run")
     assert kernel.outputs()[0]["text"] == "done\n" and kernel.value("len(In)") == history

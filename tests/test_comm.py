@@ -6,7 +6,7 @@ MODEL = "model, x = nn.Linear(2, 2), torch.ones(2, dtype=torch.float64)"
 
 
 def sent(kernel, kind):
-    return [each["data"] for each in kernel.contents("comm_msg") if each["data"].get("type") == kind]
+    return [content["data"] for content in kernel.contents("comm_msg") if content["data"].get("type") == kind]
 
 
 def connect(kernel, protocol=1):
@@ -24,7 +24,7 @@ def failed(kernel):
     connect(kernel)
     kernel.ok(MODEL, cell_id="made")
     kernel.run("y = model(x)", cell_id="used")
-    return {each["id"]: each["key"] for each in sent(kernel, "watch")[-1]["cells"]}
+    return {cell["id"]: cell["key"] for cell in sent(kernel, "watch")[-1]["cells"]}
 
 
 def test_page_of_another_version_is_told_and_not_used(kernel):

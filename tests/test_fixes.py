@@ -174,7 +174,7 @@ def test_statements_that_a_rerun_would_repeat(nb, cell, repeated):
         f"{SETUP}\nsgd = torch.optim.SGD(model.parameters())\nx, total, log, stream = torch.ones(2), 0, [], iter(pairs)"
     )
     nb.fails(cell)
-    assert [each.text for each in nb.report.repeats] == repeated
+    assert [span.text for span in nb.report.repeats] == repeated
 
 
 @pytest.mark.gpu
@@ -189,4 +189,4 @@ def test_kernel_matches_the_edit_of_a_comprehension(nb):
     nb.ok("model = nn.Linear(2, 2).to(device)\nsamples = [{'x': torch.ones(2)} for _ in range(5)]")
     nb.fails("model(samples[0]['x'])")
     nb.ok("%devfix")
-    assert len({each["x"].device for each in nb["samples"]}) == 1
+    assert len({sample["x"].device for sample in nb["samples"]}) == 1

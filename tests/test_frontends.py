@@ -17,7 +17,7 @@ HALF_ADAM = "half = torch.nn.Linear(2, 2).half(); adam = torch.optim.Adam(half.p
 
 
 def notebook_of(*cells):
-    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(each) for each in cells])
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(text) for text in cells])
     notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python", "language": "python"}
     for cell in notebook.cells:
         cell.metadata.tags = ["raises-exception"] * ("model(x)" in cell.source)
@@ -57,7 +57,7 @@ def test_papermill(tmp_path):
     )
     assert run.returncode == 1 and b"--strict found: eps-underflow" in run.stderr
     saved = nbformat.read(tmp_path / "out.ipynb", 4)
-    saved.cells = [each for each in saved.cells if each.cell_type == "code"]
+    saved.cells = [cell for cell in saved.cells if cell.cell_type == "code"]
     assert_cured_and_readable_without_a_kernel(saved)
 
 

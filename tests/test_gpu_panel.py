@@ -24,7 +24,7 @@ def test_each_gpu_is_shown_without_starting_cuda(kernel):
     assert not kernel.value("torch.cuda.is_initialized()")
     card, after = check(kernel, "block = torch.ones(8 << 20, dtype=torch.uint8, device='cuda')")
     first = after["gpus"][0]
-    assert [each["index"] for each in after["gpus"]] == list(range(kernel.value("torch.cuda.device_count()")))
+    assert [gpu["index"] for gpu in after["gpus"]] == list(range(kernel.value("torch.cuda.device_count()")))
     assert first["name"] == kernel.value("torch.cuda.get_device_name(0)") and first["tensors"] == 8 * MIB
     assert first["memory_total"] > first["memory_used"] >= before["gpus"][0]["memory_used"] + 8 * MIB
     assert all(part in card for part in (first["name"], f"driver {first['driver']}", "% busy", "°C"))
@@ -87,7 +87,7 @@ def test_refresh_updates_the_panel_and_no_thread_polls(kernel):
 def test_torchs_index_leads_to_the_right_card(kernel, setting, names):
     setup = f"nvml.describe(0, 'A'); nvml.describe(1, 'B'); os.environ['CUDA_VISIBLE_DEVICES'] = {setting!r}"
     card, report = check(kernel, setup)
-    assert [(each["index"], each["name"]) for each in report["gpus"]] == list(enumerate(names))
+    assert [(gpu["index"], gpu["name"]) for gpu in report["gpus"]] == list(enumerate(names))
     assert ("hides every GPU" in card) == (not names) and not kernel.value("torch.cuda.is_initialized()")
     assert ("numbers may change" in card) == (not setting.startswith(("GPU-", "MIG-")))
 
@@ -114,7 +114,7 @@ def test_a_fault_costs_a_line_and_the_rest_is_shown(kernel, started, query, code
     setup = f"nvml.fail({query!r}, {code}, {card})\nnet = nn.Linear(2, 2){'.cuda()' * started}"
     shown, report = check(kernel, setup)
     assert line in shown and "Linear parameters" in shown and not report["faults"]
-    assert sum(each["memory_total"] is not None for each in report["gpus"]) == readable
+    assert sum(gpu["memory_total"] is not None for gpu in report["gpus"]) == readable
 
 
 @simulated

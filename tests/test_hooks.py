@@ -36,7 +36,7 @@ def test_failure_gets_one_card_and_its_fix_cures_it(kernel, cell):
 def test_card_follows_the_traceback_and_has_both_forms(kernel):
     kernel.ok(MODEL)
     kernel.run("model(x)")
-    kinds = [each["msg_type"] for each in kernel.messages if each["msg_type"] in ("error", "display_data")]
+    kinds = [message["msg_type"] for message in kernel.messages if message["msg_type"] in ("error", "display_data")]
     assert kinds == ["error", "display_data", "display_data"]
     assert set(kernel.contents("display_data")[0]["data"]) == {"text/plain", "text/html"}
 

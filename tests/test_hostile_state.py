@@ -127,7 +127,7 @@ def test_error_whose_own_methods_are_hostile(nb):
 def test_odd_tensors_are_listed_and_diagnosed(nb):
     nb.ok(ODD_TENSORS)
     nb.ok("%devcheck")
-    (buffers,) = (each for each in nb.report.holdings if (each.name, each.kind) == ("model", "buffers"))
+    (buffers,) = (row for row in nb.report.holdings if (row.name, row.kind) == ("model", "buffers"))
     assert {"qint8", "complex64"} < set(buffers.dtypes) and "meta" in buffers.devices
     assert nb["type(odd['lazy'])"] is torch.nn.UninitializedParameter
     nb.ok("wide = nn.Linear(2, 2).double().requires_grad_(False)")

@@ -20,7 +20,7 @@ def test_every_magic_has_help_and_one_line_usage_errors(kernel):
     bad = ["%devfix one", "%devfix 0", "%devfix 9", "%devfix 1 --undo", "%devfix --undo", "%devfix --what"]
     for line in [*bad, "%devcheck --what", "%devcheck nobody", "%devcheck 'open", "%devexplain nothing-known"]:
         assert kernel.run(line).startswith("UsageError"), line
-        complaint = "".join(each["text"] for each in kernel.contents("stream"))
+        complaint = "".join(stream["text"] for stream in kernel.contents("stream"))
         assert complaint.count("\n") == 1 and not kernel.contents("error"), line
     kernel.ok("%devfix")  # none of those lost the report
 
@@ -88,7 +88,7 @@ def test_devcheck_selects_objects_and_strict_fails(kernel):
     assert "optimizer-state" in kernel.run("%devcheck --strict")
     kernel.ok("%devcheck adam --json")
     report = json.loads(kernel.printed)
-    assert report["schema"] == 1 and [each["culprit"] for each in report["findings"]] == ["adam"]
+    assert report["schema"] == 1 and [finding["culprit"] for finding in report["findings"]] == ["adam"]
     kernel.ok("%devfix")
     kernel.ok("%devcheck --strict\nnet(torch.ones(2).double()).sum().backward(); adam.step()")
 

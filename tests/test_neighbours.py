@@ -27,8 +27,8 @@ def loaded(kernel, neighbour, is_first):
 
 def tracebacks(kernel):
     kinds = ("error", "display_data", "stream")
-    shown = [str(each["content"]) for each in kernel.messages if each["msg_type"] in kinds]
-    return sum("RuntimeError" in each and "devdoctor-card" not in each for each in shown)
+    shown = [str(message["content"]) for message in kernel.messages if message["msg_type"] in kinds]
+    return sum("RuntimeError" in text and "devdoctor-card" not in text for text in shown)
 
 
 @pytest.mark.parametrize("is_first", [True, False], ids=["before", "after"])

@@ -41,7 +41,7 @@ def shown_by(name, fix="%devfix", last="pass", source="..", **environment):
 
 
 def test_every_notebook_has_a_test():
-    assert all(f"test_{each.stem}" in globals() for each in NOTEBOOKS.glob("*.ipynb"))
+    assert all(f"test_{path.stem}" in globals() for path in NOTEBOOKS.glob("*.ipynb"))
 
 
 @pytest.mark.gpu

@@ -83,7 +83,7 @@ def test_report_and_journal_keep_no_gpu_tensor_or_frame(nb):
     nb.ok("del x, model")
     nb.run("1 / 0")  # IPython keeps the last traceback
     gc.collect()
-    assert [each() for each in references] == [None, None]
+    assert [reference() for reference in references] == [None, None]
 
 
 def test_fault_in_a_rule_costs_one_line_and_the_others_still_run(nb, monkeypatch):

@@ -55,7 +55,7 @@ def batches(inner):
 
 
 def anything(inner):
-    holders = [st.builds(each, inner) for each in (Holder, module_with, lambda each: types.SimpleNamespace(a=each))]
+    holders = [st.builds(wrap, inner) for wrap in (Holder, module_with, lambda item: types.SimpleNamespace(a=item))]
     return st.one_of(batches(inner), *holders)
 
 
@@ -66,11 +66,11 @@ LEAVES = TENSORS | st.integers() | st.text(max_size=2)
 @given(st.recursive(LEAVES, anything, max_leaves=12), st.randoms(use_true_random=False))
 def test_any_graph_can_be_walked_and_each_path_leads_to_its_object(graph, random):
     variables = {"root": [graph]}
-    held = [each.obj for each in modules.within(variables["root"])]
-    for holder in (each for each in held if type(each) is list):
+    held = [reference.obj for reference in modules.within(variables["root"])]
+    for holder in (obj for obj in held if type(obj) is list):
         holder.append(random.choice(held))  # cycles and shared objects
     inventory = Inventory.of(variables)
-    assert {id(each) for each in held} <= {id(each.obj) for each in inventory}
+    assert {id(obj) for obj in held} <= {id(reference.obj) for reference in inventory}
     for found in inventory:
         assert all(safe_read.resolve(variables, link.path) is found.obj for link in inventory.links(found.obj))
     report = devdoctor.check(**variables)
@@ -78,12 +78,12 @@ def test_any_graph_can_be_walked_and_each_path_leads_to_its_object(graph, random
 
 
 def contents(obj):
-    def described(each):
-        if not tensors.is_tensor(each):
-            return type(each), safe_read.length(each)
-        return tensors.placement(each), each.detach().cpu().numpy().tobytes()
+    def described(member):
+        if not tensors.is_tensor(member):
+            return type(member), safe_read.length(member)
+        return tensors.placement(member), member.detach().cpu().numpy().tobytes()
 
-    return [(each.path, described(each.obj)) for each in modules.within(obj)]
+    return [(reference.path, described(reference.obj)) for reference in modules.within(obj)]
 
 
 @pytest.mark.gpu
@@ -92,7 +92,7 @@ def contents(obj):
 def test_move_there_and_back_is_the_identity(batch, widens):
     before = contents(batch)
     there = devdoctor.move(batch, "cuda", torch.float64 if widens else None)
-    assert all(each.obj.is_cuda for each in modules.tensors_in(there))
+    assert all(reference.obj.is_cuda for reference in modules.tensors_in(there))
     assert contents(devdoctor.move(there, "cpu", torch.float32 if widens else None)) == before
 
 
@@ -105,7 +105,7 @@ EXPRESSIONS = st.recursive(
 LINES = ["y = {}", "{}  # naïve", "a = 1; y = {}; b = 2", "for i in r:\n\ty = {}\n\tz = 1", "if c: y = {}", "y = {};"]
 LINES += ["def h():\n  # note\n  return {}", "%time y = {}", "!ls\ny = {}", "\n\ny: T = \\\n    {}", "\x0cy = {}"]
 STATEMENTS = st.builds(str.format, st.sampled_from(LINES), EXPRESSIONS).filter(
-    lambda each: not (each.startswith("%time") and "\n" in each)
+    lambda line: not (line.startswith("%time") and "\n" in line)
 )
 CELLS = st.builds(
     lambda head, lines, newline: (head + "\n".join(lines)).replace("\n", newline),
@@ -154,12 +154,12 @@ def is_mask(site, text):
 def test_every_edit_parses_and_leaves_the_rest_byte_for_byte(text, data):
     with open_program({}, [Cell(0, None, text)]) as program:
         sites = [
-            each
-            for each in program.sites_with("")
-            if not isinstance(getattr(each.node, "ctx", None), ast.Store)
-            and not isinstance(each.node, ast.Starred)
-            and not is_mask(each, text)
-            and nodes.statement(each.node)
+            site
+            for site in program.sites_with("")
+            if not isinstance(getattr(site.node, "ctx", None), ast.Store)
+            and not isinstance(site.node, ast.Starred)
+            and not is_mask(site, text)
+            and nodes.statement(site.node)
         ]
         choices = [
             (site, edit) for site in sites for kind in EDITS if isinstance(site.node, kind) for edit in EDITS[kind]

@@ -37,7 +37,7 @@ def traced(code):
 
 
 def codes(nb):
-    return [each.code for each in nb.report.findings]
+    return [finding.code for finding in nb.report.findings]
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_tracer_rests_in_forked_workers(nb):
 
 def test_value_error_semicolon_and_await_are_as_untraced(kernel):
     kernel.ok(traced("x = torch.ones(2)\nx * 2"))
-    assert [each["data"]["text/plain"] for each in kernel.contents("execute_result")] == ["tensor([2., 2.])"]
+    assert [result["data"]["text/plain"] for result in kernel.contents("execute_result")] == ["tensor([2., 2.])"]
     count = kernel.reply["execution_count"]
     assert kernel.cards == ["No problem found."] and kernel.value(f"Out[{count}].tolist()") == [2, 2]
     kernel.ok(traced("x * 2;"))

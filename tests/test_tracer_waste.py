@@ -26,7 +26,7 @@ def test_constant(nb):
             x = x / torch.tensor([2.0, 3.0, 4.0], device=device)
     """)
     )
-    assert [each.title for each in nb.report.findings] == [
+    assert [finding.title for finding in nb.report.findings] == [
         "`mean` is copied to the GPU 5 times, with the same values",
         "`torch.tensor([2.0, 3.0, 4.0], device=device)` is copied to the GPU 5 times, with the same values",
     ]
@@ -42,7 +42,7 @@ def test_constant(nb):
 def test_round_trip(nb, trip):
     nb.ok("import numpy as np\nx = torch.ones(3, device=device)")
     nb.ok(traced(f"for step in range(4):\n    {trip}"))
-    assert [each.title for each in nb.report.findings] == ["`x` goes to the CPU and back 4 times"]
+    assert [finding.title for finding in nb.report.findings] == ["`x` goes to the CPU and back 4 times"]
 
 
 def test_deliberate_code_is_left_alone(nb):

@@ -16,9 +16,11 @@ model(torch.randn(3, 4)).sum().backward(); adam.step()
 
 
 def snapshot(nb):
-    held = [*nb["model.parameters()"], *(each.grad for each in nb["model.parameters()"])]
+    held = [*nb["model.parameters()"], *(parameter.grad for parameter in nb["model.parameters()"])]
     held += [tensor for state in nb["adam.state"].values() for tensor in state.values()]
-    return [(str(each.device), each.dtype, each.tolist()) for each in held], list(map(id, nb["model.parameters()"]))
+    return [(str(tensor.device), tensor.dtype, tensor.tolist()) for tensor in held], list(
+        map(id, nb["model.parameters()"])
+    )
 
 
 def test_model_with_ties_and_momentum_goes_there_and_back(nb):

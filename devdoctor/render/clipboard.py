@@ -27,7 +27,9 @@ _ADD = (
 
 
 def buttons(text: str, *, can_add_cell: bool) -> str:
-    scripts = [("Copy", _COPY), *[("Add as a new cell", _ADD)] * can_add_cell]
+    scripts = [("Copy", _COPY)]
+    if can_add_cell:
+        scripts.append(("Add as a new cell", _ADD))
     row = "".join(
         f'<button type="button" style="{_STYLE};cursor:pointer" onclick="{html.escape(script)}">{label}</button>'
         for label, script in scripts

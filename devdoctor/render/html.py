@@ -33,7 +33,7 @@ def card(report: ReportData) -> str:
     blocks = [_finding(finding, numbers, report) for finding in report.findings]
     if shared.repeats(report):
         blocks.append(_frame("warning", div(prose(shared.REPEATS)) + _spans(report.repeats, "warning", marked=False)))
-    summary = "".join(div(prose(each)) for each in shared.summary(report))
+    summary = "".join(div(prose(line)) for line in shared.summary(report))
     summary += panel(report)
     if summary:
         blocks.append(_frame("info" if report.findings or report.faults else "safe", summary))
@@ -42,14 +42,15 @@ def card(report: ReportData) -> str:
 
 def outcome(result: Outcome) -> str:
     body = div(f"{result.symbol} {prose(result.headline)}", "font-weight:600")
-    body += "".join(div(prose(each)) for each in result.details)
+    body += "".join(div(prose(detail)) for detail in result.details)
     body += div(prose(result.advice), "margin-top:6px") if result.advice else ""
     for label, text in result.copy:
         lines = [escaped(line.rstrip("\r\n")) for line in split_lines(text)]
         shown = "\n".join(lines)
         source = f'<pre style="{CODE};{_BLOCK};padding:4px 8px;line-height:1.35;user-select:all">{shown}</pre>'
         summary = f'<summary style="cursor:pointer;display:list-item">{escaped(label)}</summary>'
-        body += f"<details{' open' * (len(lines) <= _LONGEST_OPEN)}>{summary}{source}</details>"
+        opening = "<details open>" if len(lines) <= _LONGEST_OPEN else "<details>"
+        body += f"{opening}{summary}{source}</details>"
         body += clipboard.buttons(text, can_add_cell=result.can_add_cells)
     return _frame({True: "safe", False: "warning", None: "info"}[result.is_good], body)
 
@@ -70,7 +71,7 @@ def _finding(finding: Finding, numbers: Iterator[int], report: ReportData) -> st
     label = div(code(finding.code), f"{MUTED};flex:none")
     title = div(f"{symbol} {prose(finding.title)}", "font-weight:600;font-size:1.08em")
     body = div(title + label, "display:flex;flex-wrap:wrap;justify-content:space-between;column-gap:16px")
-    body += _spans(finding.spans, finding.severity) + "".join(div(prose(each)) for each in finding.notes)
+    body += _spans(finding.spans, finding.severity) + "".join(div(prose(note)) for note in finding.notes)
     return _frame(finding.severity, body + "".join(_fix(fix, next(numbers), report) for fix in finding.fixes))
 
 
@@ -107,5 +108,5 @@ def _fix(fix: Fix, number: int, report: ReportData) -> str:
             div(code(f"{sign} {line}"), f"padding:0 8px;{_ROW_TINTS.get(sign, '')}") for sign, line in shared.diff(edit)
         )
         body += div(escaped(edit.where), f"{MUTED};margin-top:2px") + div(rows, f"{_BLOCK};line-height:1.4")
-    body += "".join(div(prose(each)) for each in (shared.kernel_changes(fix), fix.caveat) if each)
+    body += "".join(div(prose(line)) for line in (shared.kernel_changes(fix), fix.caveat) if line)
     return div(body, f"margin-top:8px;padding-top:8px;border-top:1px solid {_BORDER}")

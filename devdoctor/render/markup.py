@@ -23,7 +23,7 @@ def code(text: str) -> str:
 
 def prose(text: str) -> str:
     pieces = re.split(r"`([^`]+)`", text)
-    return "".join(code(each) if index % 2 else escaped(each) for index, each in enumerate(pieces))
+    return "".join(code(piece) if index % 2 else escaped(piece) for index, piece in enumerate(pieces))
 
 
 def div(content: str, style: str = "") -> str:

@@ -44,7 +44,7 @@ def printable(text: str) -> str:
 def diff(edit: Edit) -> list[tuple[str, str]]:
     """Changed lines after "-" and "+"; an insertion comes with the line above it, and "…" stands for a gap."""
     before, after = (
-        [line.rstrip("\r\n").expandtabs(4) for line in split_lines(each)] for each in (edit.before, edit.after)
+        [line.rstrip("\r\n").expandtabs(4) for line in split_lines(text)] for text in (edit.before, edit.after)
     )
     rows: list[tuple[str, str]] = []
     shown = None
@@ -52,7 +52,9 @@ def diff(edit: Edit) -> list[tuple[str, str]]:
         if tag == "equal":
             continue
         context = [(" ", before[old - 1])] if tag == "insert" and old and before[old - 1].strip() else []
-        rows += [("…", "")] * (shown is not None and shown < old - len(context)) + context
+        if shown is not None and shown < old - len(context):
+            rows.append(("…", ""))
+        rows += context
         rows += [("-", line) for line in before[old:old_end]] + [("+", line) for line in after[new:new_end]]
         if tag == "insert" and not context and old < len(before):
             rows.append((" ", before[old]))
@@ -66,7 +68,9 @@ def kernel_changes(fix: Fix) -> str:
 
 
 def command(report: ReportData, number: int) -> str:
-    return f"%devfix {number}" + " --no-rerun" * bool(report.repeats)
+    if report.repeats:
+        return f"%devfix {number} --no-rerun"
+    return f"%devfix {number}"
 
 
 def gpu_facts(gpu: Gpu) -> str:
@@ -76,7 +80,7 @@ def gpu_facts(gpu: Gpu) -> str:
         gpu.temperature is not None and f"{gpu.temperature} °C",
         gpu.driver and f"driver {gpu.driver}",
     )
-    return " · ".join(each for each in facts if isinstance(each, str) and each)
+    return " · ".join(fact for fact in facts if isinstance(fact, str) and fact)
 
 
 def memory_shares(gpu: Gpu) -> list[tuple[str, int]]:
@@ -98,7 +102,9 @@ def object_rows(report: ReportData) -> list[tuple[str, ...]]:
         (row.name, row.kind, ", ".join(row.devices), ", ".join(row.dtypes), size_text(row.size) if row.size else "")
         for row in shown
     ]
-    return rows + [("…", f"{len(rest)} more", "", "", size_text(sum(row.size for row in rest)))] * bool(rest)
+    if rest:
+        rows.append(("…", f"{len(rest)} more", "", "", size_text(sum(row.size for row in rest))))
+    return rows
 
 
 def repeats(report: ReportData) -> tuple[Span, ...]:
@@ -107,4 +113,7 @@ def repeats(report: ReportData) -> tuple[Span, ...]:
 
 
 def summary(report: ReportData) -> list[str]:
-    return [*[TRACE] * report.needs_trace, *report.notes, *(f"devdoctor failed in {each}" for each in report.faults)]
+    lines = [*report.notes, *(f"devdoctor failed in {fault}" for fault in report.faults)]
+    if report.needs_trace:
+        lines.insert(0, TRACE)
+    return lines

@@ -17,19 +17,22 @@ Line = str | tuple[str, str]  # the second form has its tone first
 def card(report: ReportData, color: bool = False) -> str:
     numbers = itertools.count(1)
     blocks: list[Sequence[Line]] = [list(_finding(finding, numbers, report)) for finding in report.findings]
-    if repeats := [f"  {each.where} line {each.line}   {each.text}   {each.note}" for each in shared.repeats(report)]:
+    if repeats := [f"  {span.where} line {span.line}   {span.text}   {span.note}" for span in shared.repeats(report)]:
         blocks.append([("warning", f"  {shared.REPEATS}"), *repeats])
     blocks.append(shared.summary(report))
     for gpu in report.gpus:
         shares = ", ".join(f"{label} {size_text(size)}" for label, size in shared.memory_shares(gpu))
-        blocks.append([f"  cuda:{gpu.index}   {gpu.name}   {shared.gpu_facts(gpu)}", *[f"  {shares}"] * bool(shares)])
+        rows = (f"cuda:{gpu.index}   {gpu.name}   {shared.gpu_facts(gpu)}", shares)
+        blocks.append([f"  {row}" for row in rows if row])
     blocks.append(_table(shared.object_rows(report)))
     return "\n\n".join(_joined(block, color) for block in blocks if block)
 
 
 def outcome(result: Outcome, color: bool = False) -> str:
     lines: list[Line] = [("good" if result.is_good else "warning", f"{result.symbol} {result.headline}")]
-    lines += [*(f"  {each}" for each in result.details), *[result.advice] * bool(result.advice)]
+    lines += [f"  {detail}" for detail in result.details]
+    if result.advice:
+        lines.append(result.advice)
     for label, text in result.copy:
         lines += ["", ("bold", f"# {label}"), *text.splitlines()]
     return _joined(lines, color)
@@ -46,7 +49,7 @@ def _joined(lines: Iterable[Line], color: bool) -> str:
 
 def _finding(finding: Finding, numbers: Iterator[int], report: ReportData) -> Iterator[Line]:
     yield finding.severity, f"{shared.SYMBOLS[finding.severity]} {finding.title}   [{finding.code}]"
-    width = max((_width(_place(each)) for each in finding.spans), default=0)
+    width = max((_width(_place(span)) for span in finding.spans), default=0)
     for span in finding.spans:
         text = span.text.replace("\t", " ")
         yield f"  {_padded(_place(span), width)}   {text}"
@@ -63,7 +66,7 @@ def _fix(fix: Fix, number: int, report: ReportData) -> Iterator[Line]:
     for edit in fix.edits:
         yield f"     {edit.where}"
         yield from ((sign, f"     {sign} {line}") for sign, line in shared.diff(edit))
-    yield from (f"     {each}" for each in (shared.kernel_changes(fix), fix.caveat) if each)
+    yield from (f"     {line}" for line in (shared.kernel_changes(fix), fix.caveat) if line)
     if fix.safety != "manual":
         yield f"     To apply it: {shared.command(report, number)}"
 
@@ -76,8 +79,8 @@ def _width(text: str) -> int:
     if text.isascii():
         return len(printable(text))
     return sum(
-        0 if unicodedata.combining(each) else 2 if unicodedata.east_asian_width(each) in "WF" else 1
-        for each in printable(text)
+        0 if unicodedata.combining(character) else 2 if unicodedata.east_asian_width(character) in "WF" else 1
+        for character in printable(text)
     )
 
 

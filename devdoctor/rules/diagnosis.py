@@ -88,7 +88,7 @@ class Diagnosis:
             other = next(filter(None, match[1].fixes), None) if match else None
             if not match or not other or not other.patch or first.patch.conflicts_with(other.patch):
                 continue
-            if not suspect.met_at.is_editable or any(not each.source.cell for each in other.patch.changes):
+            if not suspect.met_at.is_editable or any(not change.source.cell for change in other.patch.changes):
                 continue
             patch = first.patch + other.patch
             if patch != first.patch and match[1].culprit not in named:

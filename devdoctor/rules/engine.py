@@ -30,7 +30,7 @@ def diagnose(
 ) -> Report | None:
     cells, run = list(cells), Run()
     # The deepest error first: a library that wraps one has less to show for it.
-    routes = [each for each in messages.chain_of(error) if messages.symptoms_in(messages.message_of(each[-1]))]
+    routes = [route for route in messages.chain_of(error) if messages.symptoms_in(messages.message_of(route[-1]))]
     for route in routes[::-1][:_MOST_ERRORS]:
         seen = record if record and record.error == id(route[-1]) else None
         diagnosis = Diagnosis(run, seen.failed if seen else None)
@@ -78,5 +78,9 @@ def review(
 
 
 def _unread(parts: list[str]) -> tuple[str, ...]:
-    more = [f"and {len(parts) - _MOST_UNREAD:,} more"] * (len(parts) > _MOST_UNREAD)
-    return (f"Not read: {'; '.join(parts[:_MOST_UNREAD] + more)}.",) if parts else ()
+    if not parts:
+        return ()
+    named, rest = parts[:_MOST_UNREAD], parts[_MOST_UNREAD:]
+    if rest:
+        named.append(f"and {len(rest):,} more")
+    return (f"Not read: {'; '.join(named)}.",)

@@ -40,8 +40,8 @@ class Run:
             return [finding_of(rule, draft) for draft in getattr(rule, check)(program)]
 
         rules = [rule for rule in all_rules() if getattr(rule, check) and rule.code not in ignored]
-        found = [each for rule in rules for each in self.attempt(rule.code, of, rule) or ()]
-        return tuple(sorted(found, key=lambda each: _SEVERITIES.index(each.severity)))
+        found = [finding for rule in rules for finding in self.attempt(rule.code, of, rule) or ()]
+        return tuple(sorted(found, key=lambda finding: _SEVERITIES.index(finding.severity)))
 
     def first(self, rules: Iterable[Rule], check: str, subject: object) -> RuleMatch | None:
         for rule in rules:
@@ -51,6 +51,6 @@ class Run:
 
 
 def finding_of(rule: Rule, draft: FindingDraft) -> Finding:
-    fixes = tuple(each.patch.to_fix(each.label, each.safety, each.caveat) for each in draft.fixes if each)
+    fixes = tuple(fix.patch.to_fix(fix.label, fix.safety, fix.caveat) for fix in draft.fixes if fix)
     spans = tuple(dict.fromkeys(filter(None, draft.spans)))
     return Finding(rule.code, draft.severity, draft.title, draft.culprit, spans, tuple(draft.notes), fixes)

@@ -26,12 +26,12 @@ def at_origin(suspect: Suspect, made: TracedOrigin) -> Suspect | None:
 def with_origin(draft: FindingDraft, suspect: Suspect, made: TracedOrigin, there: FindingDraft | None) -> FindingDraft:
     """`there` is the draft at the origin. Its fix comes after those that the source could vouch for."""
     note = f"made {wording.state(suspect.aspect, suspect.have)} " + (f"inside {made.inside}" if made.inside else "here")
-    fixes = [*(() if there is draft else draft.fixes), *[_fix(there, suspect, made)] * bool(there)]
+    fixes = [*(() if there is draft else draft.fixes), _fix(there, suspect, made)]
     first = wording.mark(suspect.met_at) if there is draft else draft.spans[0]
     return dataclasses.replace(
         draft,
         spans=[first, wording.mark(made.site, note)],
-        fixes=sorted((each for each in fixes if each), key=lambda each: each.safety == "manual"),
+        fixes=sorted((fix for fix in fixes if fix), key=lambda fix: fix.safety == "manual"),
     )
 
 

@@ -32,7 +32,7 @@ def mark(site: Site | None, note: str = "") -> Span | None:
 def mark_operand(operand: Operand, otherwise: Site) -> Span | None:
     """The operand with its dtype, shape and device; if the user did not write it there, the place that failed."""
     if nodes.is_imagined(operand.site.node):
-        written = (each for each in operation_at(otherwise).operands if each.value.live is operand.value.live)
+        written = (other for other in operation_at(otherwise).operands if other.value.live is operand.value.live)
         operand = next(written, operand)
     if nodes.is_imagined(operand.site.node):
         return mark(otherwise, f"{operand.name}: {operand.placement}")
@@ -71,7 +71,7 @@ def about(
 ) -> FindingDraft:
     spans = [mark_operand(suspect.operand, suspect.met_at), cause]
     ahead = lookahead.mismatches_ahead(suspect) if suspect.aspect == "dtype" else []
-    related = [each for each in ahead if each.site != suspect.site]
+    related = [other for other in ahead if other.site != suspect.site]
     return FindingDraft(
         title or contrast(suspect, culprit), culprit or suspect.name, spans, fixes, notes, related=related
     )

@@ -23,7 +23,7 @@ def load(shell: Any) -> None:
     shell.configurables.append(session.options)
     notebook.loaded = session.notebook
     cells = list(session.notebook.cells)[:-1]  # without the one that is loading us
-    last = next((each for each in reversed(cells) if not _is_setting_up(each)), None)
+    last = next((cell for cell in reversed(cells) if not _is_setting_up(cell)), None)
     error = getattr(sys, "last_value", None)
     if last and error is not None and _failed_in(last, error):
         session.examine(last, error)
@@ -36,7 +36,9 @@ def unload(shell: Any) -> None:
     for kind, names in magics.magics.items():
         for name in names:
             shell.magics_manager.magics[kind].pop(name, None)
-    shell.configurables[:] = [each for each in shell.configurables if each not in (magics, magics.session.options)]
+    shell.configurables[:] = [
+        configurable for configurable in shell.configurables if configurable not in (magics, magics.session.options)
+    ]
     magics.session.close()
     notebook.loaded = None
 

@@ -60,7 +60,9 @@ class Fixer:
         return self._journal.fixes if "_journal" in vars(self) else []  # there is no journal without torch
 
     def applied_fix(self, shown: ShownReport) -> Fix | None:
-        return next((each for each in reversed(self.applied) if any(each is fix for fix in shown.report.fixes)), None)
+        return next(
+            (applied for applied in reversed(self.applied) if any(applied is fix for fix in shown.report.fixes)), None
+        )
 
     def is_unsaved(self, cell: Cell) -> bool:
         return any(edit.cell == cell.serial and edit.before == cell.text for fix in self.applied for edit in fix.edits)
@@ -91,7 +93,7 @@ class Fixer:
     def apply(self, shown: ShownReport, fix: Fix, *, run_by_page: bool = False) -> Outcome:
         """Raises `Refused`, having changed nothing, if the fix cannot be made whole."""
         page, rewrites = self._lab.page, self._rewrites(fix)
-        if not any(each is fix for each in self.applied):
+        if not any(applied is fix for applied in self.applied):
             if shown.cell and self.unchanged_cell(shown) not in [cell for cell, _, _ in rewrites]:
                 rewrites.append((shown.cell, shown.text, shown.text))
             if page:
@@ -103,11 +105,13 @@ class Fixer:
         except Exception as error:
             raise Refused(f"it failed halfway and was taken back ({_one_line(error)})") from None
         details = list(filter(None, [kernel_changes(fix)]))
-        if any(step.action == "release" for step in fix.steps):
+        if fix.frees_memory:
             details.append(f"{size_text(free_memory.release(self._shell))} freed; `%debug` no longer has that error.")
         if page is None:
             copy = _corrected(fix)
-            return Outcome(f"Fixed: {fix.label}", True, tuple(details), _COPY * bool(copy), copy, frontends.is_colab())
+            return Outcome(
+                f"Fixed: {fix.label}", True, tuple(details), _COPY if copy else "", copy, frontends.is_colab()
+            )
         outcome = Outcome(f"Fixed: {fix.label}", True, (*details, *_in_the_notebook(fix, "corrected")))
         if rewrites:
             on_refusal = self._retraction(outcome, functools.partial(self._take_back, fix))
@@ -129,10 +133,11 @@ class Fixer:
             raise Refused(f"the undo stopped halfway, and can be tried again ({_one_line(error)})") from None
         headline = f"Undone: {fix.label}" if fix.can_be_undone else "Nothing to take back"
         details = tuple(f"`{path}` has been assigned since, and was left as it is." for path in replaced)
-        details += ("What was freed stays freed.",) * any(step.action == "release" for step in fix.steps)
+        if fix.frees_memory:
+            details += ("What was freed stays freed.",)
         copy = tuple((f"{edit.where}, as it was", edit.before) for edit in fix.edits)
         if page is None:
-            advice = "If you copied the fix into the notebook, put back:" * bool(copy)
+            advice = "If you copied the fix into the notebook, put back:" if copy else ""
             return Outcome(headline, True, details, advice, copy, frontends.is_colab())
 
         def leave_text(refusal: Refused) -> Outcome:
@@ -177,7 +182,9 @@ def _corrected(fix: Fix) -> tuple[tuple[str, str], ...]:
 
 
 def _in_the_notebook(fix: Fix, verb: str) -> list[str]:
-    return [f"In the notebook: {', '.join(edit.where for edit in fix.edits)} {verb}."] * bool(fix.edits)
+    if not fix.edits:
+        return []
+    return [f"In the notebook: {', '.join(edit.where for edit in fix.edits)} {verb}."]
 
 
 def _one_line(error: Exception) -> str:

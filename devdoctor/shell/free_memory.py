@@ -32,7 +32,9 @@ def _forget_outputs(shell: Any) -> None:
 
     namespace, outputs = shell.user_ns, shell.user_ns.get("_oh", {})
     for count, value in list(outputs.items()):
-        if any(tensors.is_accelerator(tensors.placement(each.obj).device) for each in modules.tensors_in(value)):
+        if any(
+            tensors.is_accelerator(tensors.placement(reference.obj).device) for reference in modules.tensors_in(value)
+        ):
             del outputs[count]
             for name in (f"_{count}", "_", "__", "___"):
                 for store in (namespace, shell.user_ns_hidden, vars(shell.displayhook)):

@@ -52,7 +52,7 @@ class Hooks:
         self._running.append(info)
 
     def _after(self, result: Any) -> None:
-        depth = next((i for i, each in enumerate(self._running) if result is None or each is result.info), None)
+        depth = next((i for i, info in enumerate(self._running) if result is None or info is result.info), None)
         if depth is None and self._running:
             return  # an empty cell, which has no `pre_run_cell`
         del self._running[depth:]

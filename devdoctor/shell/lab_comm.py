@@ -51,7 +51,7 @@ class Page:
     def receive(self, message: Message) -> None:
         match message:
             case {"type": "texts", "texts": list(texts)}:
-                self._texts |= {each["key"]: each["text"] for each in texts}
+                self._texts |= {entry["key"]: entry["text"] for entry in texts}
             case {"type": "written", "id": int(number)} if number in self._writes:
                 rewrites, on_refusal = self._writes.pop(number)
                 if refused := message.get("refused"):
@@ -113,7 +113,7 @@ class Lab:
         if cell is self._failed:
             self._replace_marks([], None)
         # The pages drop its own marks for themselves; this is for one that opens later.
-        self._marks = [each for each in self._marks if each["key"] != cell.serial]
+        self._marks = [mark for mark in self._marks if mark["key"] != cell.serial]
 
     def _replace_marks(self, marks: list[Message], failed: Cell | None) -> None:
         self._marks, self._failed = marks, failed
@@ -122,7 +122,7 @@ class Lab:
 
     def _send_watched(self, page: Page) -> None:
         cells = [
-            {"key": each.serial, "id": each.cell_id, "count": each.count, "text": each.text} for each in self._watched
+            {"key": cell.serial, "id": cell.cell_id, "count": cell.count, "text": cell.text} for cell in self._watched
         ]
         page.send("watch", cells=cells)
 

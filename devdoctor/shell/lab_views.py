@@ -16,7 +16,8 @@ def answer(question: str, notebook: Notebook) -> dict[str, Any]:
         return {"gpus": [{name: getattr(gpu, name) for name in fields} for gpu in survey().gpus]}
     report = notebook.audit(None)
     # `%devfix` counts through the last report, so fixes that were numbered here would mislead.
-    findings = tuple(dataclasses.replace(each, fixes=()) for each in report.findings)
-    notes = ("`%devcheck` in a cell offers the fixes.",) * bool(report.fixes) + report.notes
-    notes = tuple(each for each in notes if each != NO_PROBLEM)  # it would stand beside a failed cell's card
+    findings = tuple(dataclasses.replace(finding, fixes=()) for finding in report.findings)
+    notes = tuple(note for note in report.notes if note != NO_PROBLEM)  # it would stand beside a failed cell's card
+    if report.fixes:
+        notes = ("`%devcheck` in a cell offers the fixes.", *notes)
     return {"html": html.card(dataclasses.replace(report, findings=findings, notes=notes))}

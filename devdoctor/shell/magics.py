@@ -54,7 +54,9 @@ class DevDoctorMagics(Magics):
         options = _parsed(self.devcheck, line)
 
         def audit() -> Report:
-            return self.session.notebook.audit({each: self._evaluate(each) for each in options.expressions} or None)
+            return self.session.notebook.audit(
+                {expression: self._evaluate(expression) for expression in options.expressions} or None
+            )
 
         shown = ShownReport(audit())
         self.session.remember(shown)
@@ -62,7 +64,7 @@ class DevDoctorMagics(Magics):
             print(json.dumps(shown.report.to_dict(), indent=2))
         else:
             self.session.cards.show(shown, audit)
-        problems = [each.code for each in shown.report.findings if each.severity != "info"]
+        problems = [finding.code for finding in shown.report.findings if finding.severity != "info"]
         if options.strict and (problems or shown.report.faults):
             raise CheckFailed(f"%devcheck --strict found: {', '.join([*problems, *shown.report.faults])}")
 

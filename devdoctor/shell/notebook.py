@@ -46,7 +46,9 @@ class Notebook:
         if self.has_asserted:
             return Report(notes=(_ASSERTED,))
         report = engine.diagnose(error, self.namespace, self.cells, self.ignored, record)
-        self.has_asserted = report is not None and any(each.code == "device-side-assert" for each in report.findings)
+        self.has_asserted = report is not None and any(
+            finding.code == "device-side-assert" for finding in report.findings
+        )
         return report
 
     def with_trace(self, failure: Report | None, record: Record, *, has_failed: bool) -> Report | None:
@@ -72,7 +74,11 @@ class Notebook:
 
             report = engine.audit(self.namespace, self.cells, chosen, self.ignored)
         found = survey()
-        notes = [NO_PROBLEM] * (not report.findings and not report.faults) + [_ASSERTED] * self.has_asserted
+        notes = []
+        if not report.findings and not report.faults:
+            notes.append(NO_PROBLEM)
+        if self.has_asserted:
+            notes.append(_ASSERTED)
         return dataclasses.replace(report, gpus=found.gpus, notes=(*notes, *report.notes, *found.notes))
 
 
@@ -88,8 +94,6 @@ def current(namespace: dict[str, Any] | None = None) -> Notebook:
 def names_for(objects: Iterable[object], variables: Mapping[str, Any]) -> dict[str, Any]:
     """Each object under the name of a variable that holds it, or else under its position."""
     names = {
-        id(each): name
-        for name, each in reversed([*variables.items()])
-        if type(name) is str and not name.startswith("_")
+        id(obj): name for name, obj in reversed([*variables.items()]) if type(name) is str and not name.startswith("_")
     }
-    return {names.get(id(each), f"object{position}"): each for position, each in enumerate(objects, 1)}
+    return {names.get(id(obj), f"object{position}"): obj for position, obj in enumerate(objects, 1)}

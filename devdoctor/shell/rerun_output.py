@@ -33,12 +33,13 @@ class _Collector(DisplayPublisher):
 
     def publish(self, data: Any, metadata: Any = None, *_: Any, **options: Any) -> None:
         encoded = {
-            kind: base64.b64encode(each).decode() if isinstance(each, bytes) else each for kind, each in data.items()
+            kind: base64.b64encode(content).decode() if isinstance(content, bytes) else content
+            for kind, content in data.items()
         }
         output = {"output_type": "display_data", "data": encoded, "metadata": metadata or {}}
         display_id = (options.get("transient") or {}).get("display_id")
         if options.get("update"):
-            self._outputs = [(known, output if known == display_id else each) for known, each in self._outputs]
+            self._outputs = [(known, output if known == display_id else earlier) for known, earlier in self._outputs]
             self.sync()
         else:
             self.add(output, display_id)
@@ -62,7 +63,7 @@ class _Collector(DisplayPublisher):
     def sync(self, *, force: bool = False) -> None:
         if force or time.monotonic() - self._updates[0] > 1:
             self._updates.append(time.monotonic())
-            self._show([each for _, each in self._outputs])
+            self._show([output for _, output in self._outputs])
 
 
 class _Stream:

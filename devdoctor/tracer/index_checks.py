@@ -129,12 +129,12 @@ def _taken_along(argument: Argument) -> Iterator[_Limit]:
 def _subscripts(argument: Argument) -> Iterator[_Limit]:
     table, key = argument(0, "input"), argument(1, "indices")
     parts = key if type(key) is tuple else (key,)
-    if all(type(each) in _BASIC for each in parts) or not _is_on_gpu(table):
+    if all(type(part) in _BASIC for part in parts) or not _is_on_gpu(table):
         return
-    if type(key) is list and not all(isinstance(each, numbers.Number) for each in key):
+    if type(key) is list and not all(isinstance(item, numbers.Number) for item in key):
         return  # torch takes some such lists for tuples
     indices = list(map(_as_index, parts))
-    if any(each is NotImplemented for each in indices):
+    if any(index is NotImplemented for index in indices):
         return
     widths, dim = list(map(_width, indices)), 0
     for index, width in zip(indices, widths, strict=True):
@@ -164,7 +164,9 @@ def _width(index: Any) -> int:
 
 def _functions(names: str) -> list[Any]:
     variants = (variant for name in names.split() for variant in (name, f"{name}_"))
-    return [each for name in variants for owner in (torch, torch.Tensor) if (each := getattr(owner, name, None))]
+    return [
+        function for name in variants for owner in (torch, torch.Tensor) if (function := getattr(owner, name, None))
+    ]
 
 
 CHECKS: dict[Any, Callable[[Argument], Iterator[_Limit]]] = {

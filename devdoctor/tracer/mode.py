@@ -44,14 +44,14 @@ class Tracer(TorchFunctionMode):
     def stop(self) -> Record:
         self._is_inert, Tracer.current = True, None
         self._patches.close()
-        _restack([each for each in _unstack() if each is not self])
+        _restack([mode for mode in _unstack() if mode is not self])
         return self._record
 
     @contextlib.contextmanager
     def _aside(self) -> Iterator[None]:
         modes = _unstack()
         try:
-            _restack([each for each in modes if each is not self])
+            _restack([mode for mode in modes if mode is not self])
             yield
         finally:
             _unstack()

@@ -41,14 +41,16 @@ def named(
 def _operand(bad: BadIndex, tensor: torch.Tensor, call: Call, failure: Failure) -> Operand | None:
     """The very tensor, or else one that has the value too: a library often reshapes what it is given."""
     written = (
-        from_trace.as_operand(*each)
-        for each in from_trace.written(call, failure.site)
-        if each[1].identity == id(tensor)
+        from_trace.as_operand(*pair)
+        for pair in from_trace.written(call, failure.site)
+        if pair[1].identity == id(tensor)
     )
-    live = [each for each in failure.operation.tensors if tensors.is_readable(each.value.live)]
-    same = (each for each in live if each.value.live is tensor)
+    live = [operand for operand in failure.operation.tensors if tensors.is_readable(operand.value.live)]
+    same = (operand for operand in live if operand.value.live is tensor)
     alike = (
-        each for each in live if each.placement.dtype == bad.placement.dtype and (each.value.live == bad.value).any()
+        operand
+        for operand in live
+        if operand.placement.dtype == bad.placement.dtype and (operand.value.live == bad.value).any()
     )
     return next(written, None) or next(same, None) or next(alike, None)
 
@@ -65,7 +67,7 @@ def _name(operand: Operand, failure: Failure) -> str:
 
 
 def _in_library(tensor: torch.Tensor, failure: Failure) -> str | None:
-    names = (name for frame in failure.library for name, each in frame.variables.items() if each is tensor)
+    names = (name for frame in failure.library for name, obj in frame.variables.items() if obj is tensor)
     return next(names, None)
 
 

@@ -52,13 +52,13 @@ class Origins:
 
     def derive(self, result: torch.Tensor, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         name, device, dtype = name_of(func), result.device, result.dtype
-        sources = [each for _, _, each in operands(args, kwargs)]
+        sources = [tensor for _, _, tensor in operands(args, kwargs)]
         if name in torch_names.MOVES:
             sources = sources[:1]  # the second only says where to
-        beside = [self.of(each)[0] for each in sources if each.device == device]
-        alike = [self.of(each)[1] for each in sources if each.dtype is dtype]
+        beside = [self.of(source)[0] for source in sources if source.device == device]
+        alike = [self.of(source)[1] for source in sources if source.dtype is dtype]
         if beside:
-            device_line = next((each for each in beside if each and each.is_download), beside[0])
+            device_line = next((line for line in beside if line and line.is_download), beside[0])
         else:
             is_download = bool(sources) and device.type == "cpu"
             self._has_downloads |= is_download
@@ -72,8 +72,8 @@ class Origins:
 
     def describe(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         seen = tuple(
-            TracedOperand(role, part, id(each), tensors.placement(each), *self.of(each))
-            for role, part, each in operands(args, kwargs)
+            TracedOperand(role, part, id(tensor), tensors.placement(tensor), *self.of(tensor))
+            for role, part, tensor in operands(args, kwargs)
         )
         is_method = getattr(func, "__qualname__", "").startswith(("Tensor", "_TensorBase"))
         return Call(name_of(func), is_method, self.traced_line(name_of(func)), seen)
@@ -128,7 +128,7 @@ def operands(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[tuple[in
         if type(argument) in PLAIN:
             yield role, None, argument
         elif type(argument) is list or type(argument) is tuple:
-            yield from ((role, i, each) for i, each in enumerate(argument[:_MOST_OPERANDS]) if type(each) in PLAIN)
+            yield from ((role, i, item) for i, item in enumerate(argument[:_MOST_OPERANDS]) if type(item) in PLAIN)
 
 
 def _is_under_loader(frame: types.FrameType | None) -> bool:

@@ -21,17 +21,17 @@ _LAYERS = (nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.MultiheadAttent
 @contextlib.contextmanager
 def kept_open(step_aside: Callable[[], AbstractContextManager[None]]) -> Iterator[None]:
     def call(layer: nn.Module, *args: Any, **kwargs: Any) -> Any:
-        is_torchs_own = any(type(layer).forward is each.forward for each in _LAYERS)
+        is_torchs_own = any(type(layer).forward is cls.forward for cls in _LAYERS)
         if torch.compiler.is_compiling() or layer.training or not is_torchs_own:
             return nn.Module.__call__(layer, *args, **kwargs)
         with step_aside():
             return nn.Module.__call__(layer, *args, **kwargs)
 
-    free = [each for each in _LAYERS if "__call__" not in vars(each)]
-    for each in free:
-        type.__setattr__(each, "__call__", call)
+    free = [cls for cls in _LAYERS if "__call__" not in vars(cls)]
+    for cls in free:
+        type.__setattr__(cls, "__call__", call)
     try:
         yield
     finally:
-        for each in free:
-            delattr(each, "__call__")
+        for cls in free:
+            delattr(cls, "__call__")

@@ -32,13 +32,13 @@ class Waste:
 
     def _is_accidental(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         """Whether a narrower tensor was widened by one that nobody asked to have in float64."""
-        given = [each for _, _, each in operands(args, kwargs)]
+        given = [tensor for _, _, tensor in operands(args, kwargs)]
         if name in torch_names.CONVERSIONS or kwargs.get("dtype") or torch.get_default_dtype() is torch.float64:
             return False
-        if not any(each.dtype in _NARROW and each.dim() for each in given):
+        if not any(tensor.dtype in _NARROW and tensor.dim() for tensor in given):
             return False
         here = self._origins.traced_line(name)
-        for source in filter(None, (self._origins.of(each)[1] for each in given if each.dtype is torch.float64)):
+        for source in filter(None, (self._origins.of(tensor)[1] for tensor in given if tensor.dtype is torch.float64)):
             is_same_call = here is not None and source.code is here.code and source.offset == here.offset
             if is_same_call if source.inside else source.is_chosen:  # a library's own business, or the user's wish
                 return False

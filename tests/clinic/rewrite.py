@@ -20,7 +20,7 @@ def rewritten(case: Case, seed: int) -> Case:
 
 
 def _everywhere(case: Case, change: Callable[[str], str]) -> Case:
-    cells, reference, culprits = (list(map(change, each)) for each in (case.cells, case.reference, case.culprits))
+    cells, reference, culprits = (list(map(change, texts)) for texts in (case.cells, case.reference, case.culprits))
     return dataclasses.replace(case, cells=cells, reference=reference, culprits=culprits, check=change(case.check))
 
 
@@ -34,8 +34,8 @@ def _renamed(case: Case, chance: random.Random) -> Case:
     # A word that is also an attribute, a keyword or part of a string is left, so that plain substitution is right.
     others = " ".join(str(getattr(node, field, "")) for node in nodes for field in ("attr", "arg", "name", "module"))
     others += " " + " ".join(str(node.value) for node in nodes if isinstance(node, ast.Constant))
-    members = (each for node in nodes if isinstance(node, ast.ClassDef) for each in node.body)
-    others += " " + " ".join(ast.unparse(each) for each in members if not isinstance(each, ast.FunctionDef))
+    members = (member for node in nodes if isinstance(node, ast.ClassDef) for member in node.body)
+    others += " " + " ".join(ast.unparse(member) for member in members if not isinstance(member, ast.FunctionDef))
     names = sorted(variables - set(re.findall(r"\w+", others)) - {"_", "f"})
     fresh = {name: f"{chance.choice(['v', 'größe', '值'])}{number}" for number, name in enumerate(names)}
     return _everywhere(case, lambda text: re.sub(r"\w+", lambda word: fresh.get(word[0], word[0]), text))
@@ -76,19 +76,19 @@ def _in_functions(case: Case, chance: random.Random) -> Case:
         tree = _parse(cell)
         scoped = (ast.FunctionDef, ast.ClassDef, ast.Lambda, ast.Import, ast.ImportFrom, ast.Delete)
         comprehended = {
-            id(each) for node in ast.walk(tree) if isinstance(node, ast.comprehension) for each in ast.walk(node.target)
+            id(part) for node in ast.walk(tree) if isinstance(node, ast.comprehension) for part in ast.walk(node.target)
         }
-        stores = [each for each in ast.walk(tree) if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)]
-        assigned = sorted({each.id for each in stores if id(each) not in comprehended})
+        stores = [node for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
+        assigned = sorted({store.id for store in stores if id(store) not in comprehended})
         is_plain = not re.search(r"^\s*%|^\t|^  \S", cell, flags=re.M) and not any(
-            isinstance(each, scoped) for each in ast.walk(tree)
+            isinstance(node, scoped) for node in ast.walk(tree)
         )
         # A function of the user's that reads these globals would miss them while the stage runs.
         is_read = any(
-            re.search(rf"^\s+.*\b{name}\b", each, flags=re.M)
+            re.search(rf"^\s+.*\b{name}\b", earlier, flags=re.M)
             for name in assigned
-            for each in case.cells[:number]
-            if "def " in each
+            for earlier in case.cells[:number]
+            if "def " in earlier
         )
         if assigned and is_plain and not is_read and chance.random() < 0.7:
             passed, results = ", ".join(sorted(known.intersection(assigned))), ", ".join(assigned)

@@ -49,7 +49,7 @@ def findings(kernel: Kernel, *, required: bool = False) -> list[dict[str, Any]]:
         return []
     if report is None or report["faults"]:
         raise RuntimeError(f"devdoctor failed: {report and report['faults']}")
-    return [each for each in report["findings"] if each["severity"] != "info"]
+    return [finding for finding in report["findings"] if finding["severity"] != "info"]
 
 
 def validate(case: Case, broken: Kernel, fresh: Kernel) -> Result:
@@ -102,12 +102,12 @@ def examine(case: Case, live: Kernel, fresh: Kernel) -> Result:
     if case.kind in ("silent", "healthy") and (error := error or live.run("%devcheck")):
         raise RuntimeError(error)
     found = findings(live, required=case.kind in ("silent", "healthy"))
-    note = f"found {[(each['code'], each['culprit']) for each in found]}"
+    note = f"found {[(finding['code'], finding['culprit']) for finding in found]}"
     if case.kind in ("healthy", "unrelated"):
         return {"quiet": not found}, note
     score = {"named": bool(found) and case.is_culprit(found[0]["culprit"])}
     if case.kind == "advice":
-        score["restrained"] = all(fix["safety"] != "safe" for each in found for fix in each["fixes"])
+        score["restrained"] = all(fix["safety"] != "safe" for finding in found for fix in finding["fixes"])
     return score, note
 
 

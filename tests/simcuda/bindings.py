@@ -107,7 +107,7 @@ def _new_storage(cls: type, *args: object, **kwargs: object) -> torch.UntypedSto
 def _enable_legacy_tensor_types() -> None:
     """Clear the flag by which a CPU build refuses `torch.cuda.FloatTensor` and its kin."""
     pointer = ctypes.sizeof(ctypes.c_void_p)
-    for tensor_type in [each for each in torch._tensor_classes if each.is_cuda]:
+    for tensor_type in [cls for cls in torch._tensor_classes if cls.is_cuda]:
         # The C struct is {PyTypeObject, dtype*, layout*, bool is_cuda, ...}.
         words = (ctypes.c_void_p * 80).from_address(id(tensor_type))
         dtype_slot = next(i for i in range(80) if words[i] == id(tensor_type.dtype))

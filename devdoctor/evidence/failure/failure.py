@@ -27,7 +27,7 @@ class Failure:
         library = frames.read_stack(entries, program)
         if not program.running or (now := program.running[-1].now) is None:
             return None
-        is_fitting = any(libraries.is_trainer(LibraryFrame(each).module) for each in entries)
+        is_fitting = any(libraries.is_trainer(LibraryFrame(entry).module) for entry in entries)
         for scope in program.running if is_fitting else ():
             if device := tensors.device_name(libraries.trainer_device(scope.instance)):
                 query.assume_moved(Site(scope, scope.node), values.of(scope.instance), device)
@@ -40,32 +40,32 @@ class Failure:
     @functools.cached_property
     def innermost(self) -> Operation:
         """The operation that raised, be it in a library."""
-        frame = next((each for each in reversed(self.library) if each.module not in _PLUMBING), None)
+        frame = next((frame for frame in reversed(self.library) if frame.module not in _PLUMBING), None)
         site = frame and frame.site(self.program)
         return operation_at(site) if site else self.operation
 
     def frame_in(self, module: str, *functions: str) -> LibraryFrame | None:
         """The innermost library frame in that module or package, running one of the functions if any are given."""
-        inside = (each for each in reversed(self.library) if f"{each.module}.".startswith(f"{module}."))
-        return next((each for each in inside if not functions or each.function in functions), None)
+        inside = (frame for frame in reversed(self.library) if f"{frame.module}.".startswith(f"{module}."))
+        return next((frame for frame in inside if not functions or frame.function in functions), None)
 
     def selves(self) -> list[Any]:
         """The objects whose library methods were running, outermost first."""
-        return [each.variables["self"] for each in self.library if "self" in each.variables]
+        return [frame.variables["self"] for frame in self.library if "self" in frame.variables]
 
     def operand_for(self, tensor: Any) -> Operand | None:
         """The user's operand that is, or became, a tensor that the library holds."""
         candidates = self.operation.tensors
-        same = [each for each in candidates if each.value.live is tensor]
+        same = [operand for operand in candidates if operand.value.live is tensor]
         if same or not tensors.is_tensor(tensor):
             return same[0] if same else None
         return self.operand_like(tensors.placement(tensor))
 
     def operand_like(self, placement: Placement) -> Operand | None:
         candidates = self.operation.tensors
-        alike = [each for each in candidates if each.placement.dtype == placement.dtype]
-        alike = alike or [each for each in candidates if each.placement.dtype is None]
-        fitting = [each for each in alike if each.placement.shape == placement.shape] or alike
+        alike = [operand for operand in candidates if operand.placement.dtype == placement.dtype]
+        alike = alike or [operand for operand in candidates if operand.placement.dtype is None]
+        fitting = [operand for operand in alike if operand.placement.shape == placement.shape] or alike
         return fitting[0] if fitting else None
 
 

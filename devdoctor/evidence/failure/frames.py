@@ -57,7 +57,7 @@ def entries_of(route: Sequence[BaseException]) -> list[types.TracebackType]:
         while entry is not None:
             own.append(entry)
             entry = entry.tb_next
-        frames = [each.tb_frame for each in stack]
+        frames = [outer.tb_frame for outer in stack]
         stack = stack[: frames.index(own[0].tb_frame) if own and own[0].tb_frame in frames else None] + own
     return stack if len(stack) <= MAX_FRAMES else stack[: MAX_FRAMES // 2] + stack[-MAX_FRAMES // 2 :]
 
@@ -139,7 +139,7 @@ def _executing(entry: types.TracebackType, reader: type[executing.Source]) -> tu
 
 def _by_position(entry: types.TracebackType, statements: Iterable[ast.AST]) -> ast.AST | None:
     """`executing` names no node for the step of a loop, nor for a cell's line that has several statements."""
-    loops = (each for each in statements if isinstance(each, ast.For))
+    loops = (statement for statement in statements if isinstance(statement, ast.For))
     return nodes.at_instruction(entry.tb_frame.f_code, entry.tb_lasti, statements) or next(loops, None)
 
 
@@ -147,7 +147,7 @@ def _scope(program: Program, source: Source, node: ast.AST, frame: types.FrameTy
     owner = nodes.scope_node(node)
     in_comprehension = frame.f_code.co_name.endswith(("comp>", "<genexpr>"))
     if isinstance(owner, ast.Module):
-        known = (each for each in program.cells if each.source is source)
+        known = (cell for cell in program.cells if cell.source is source)
         scope = next(known, None) or Scope(program, source, None, frame.f_globals)
     else:
         scope = Scope(program, source, owner, frame.f_globals, dict(frame.f_locals))
@@ -168,7 +168,9 @@ def _tie(call: Site, callee: Scope, between: list[LibraryFrame]) -> None:
     elif len(between) == 1 and nodes.called_name(call.node) == callee.name:
         callee.arguments = user_calls.match_arguments(call, callee.function, bound=callee.self_name is not None)
     else:  # a library made the call: an argument is the caller's only if it is the very same object
-        passed = [call.at(each) for each in (*call.node.args, *(each.value for each in call.node.keywords))]
+        passed = [
+            call.at(argument) for argument in (*call.node.args, *(keyword.value for keyword in call.node.keywords))
+        ]
         for parameter in nodes.parameter_nodes(callee.function):
             held = callee.variables.get(parameter.arg, MISSING)
             for site in passed if held is not MISSING else ():
@@ -193,9 +195,9 @@ def _witness(call: Site, deeper: list[LibraryFrame]) -> None:
             call.scope.witnesses[receiver] = positional.pop(0)
     else:
         return
-    pairs = [(nodes.argument(node, position, ""), each) for position, each in enumerate(positional)]
-    pairs += [(each.value, named.get(each.arg or "", MISSING)) for each in node.keywords]
+    pairs = [(nodes.argument(node, position, ""), passed) for position, passed in enumerate(positional)]
+    pairs += [(keyword.value, named.get(keyword.arg or "", MISSING)) for keyword in node.keywords]
     for argument, held in pairs:
         if argument and not isinstance(argument, ast.Name) and (tensors.is_tensor(held) or safe_read.length(held)):
             call.scope.witnesses[argument] = held
-    call.scope.memo = {key: each for key, each in call.scope.memo.items() if not isinstance(key, ast.AST)}
+    call.scope.memo = {key: known for key, known in call.scope.memo.items() if not isinstance(key, ast.AST)}

@@ -38,7 +38,7 @@ def site_of(line: TracedLine | None, program: Program) -> Site | None:
         node = nodes.at_instruction(line.code, line.offset, [parse(text).tree])
         if node is not None and (twin := source.counterpart(node)) is not None:
             owner = nodes.scope_node(twin)
-            cell = next((each for each in program.cells if each.node is owner), None)
+            cell = next((scope for scope in program.cells if scope.node is owner), None)
             return Site(cell or program.scope_of(source, owner), twin)
     return None
 
@@ -49,7 +49,7 @@ def by_line(program: Program, kind: Kind, counts: Callable[[Tally], bool] = bool
     for line, tally in program.record.of_kind(kind) if program.record else ():
         if counts(tally) and (site := site_of(line, program)):
             known = lines.setdefault(key := (site.scope.source, site.line), (site, tally))
-            lines[key] = max(known, (site, tally), key=lambda each: each[1].count)
+            lines[key] = max(known, (site, tally), key=lambda pair: pair[1].count)
     return iter(lines.values())
 
 
@@ -60,9 +60,9 @@ def written(call: Call, site: Site) -> list[tuple[Site, TracedOperand]]:
     roles: dict[int | str, ast.expr | None] = {}
     match node := site.node:
         case ast.Call() if call.name in (nodes.called_name(node), operation_at(site).name):
-            plain = itertools.takewhile(lambda each: not isinstance(each, ast.Starred), node.args)
-            roles |= enumerate([*[nodes.receiver(node)] * call.is_method, *plain])
-            roles |= {each.arg: each.value for each in node.keywords if each.arg}
+            plain = itertools.takewhile(lambda argument: not isinstance(argument, ast.Starred), node.args)
+            roles |= enumerate([nodes.receiver(node), *plain] if call.is_method else plain)
+            roles |= {keyword.arg: keyword.value for keyword in node.keywords if keyword.arg}
         case ast.BinOp() if not call.name.startswith("__r"):
             roles = {0: node.left, 1: node.right}
         case ast.Compare() if len(node.ops) == 1:
@@ -76,7 +76,7 @@ def written(call: Call, site: Site) -> list[tuple[Site, TracedOperand]]:
         expression = roles.get(seen.role)
         if seen.part is not None:
             elements = getattr(expression, "elts", [])
-            is_plain = seen.part < len(elements) and not any(isinstance(each, ast.Starred) for each in elements)
+            is_plain = seen.part < len(elements) and not any(isinstance(element, ast.Starred) for element in elements)
             expression = elements[seen.part] if is_plain else None
         pairs += [(site.at(expression), seen)] if expression else []
     return pairs
@@ -97,24 +97,30 @@ def made(suspect: Suspect, call: Call) -> TracedOrigin | None:
     last = suspect.trail[-1]
     if suspect.aspect == "device" and last.is_target and last.via and last.via.kind == "loop":
         return None  # a data set is right to make its items on the CPU
-    wrong = [each for each in call.operands if each.placement.of(suspect.aspect) == suspect.have]
-    same = [each for site, each in written(call, suspect.met_at) if site.node is suspect.site.node]
-    candidates = [each for each in wrong if each.identity == id(suspect.value.live) or each in same] or wrong
-    is_clear = len({each.origin(suspect.aspect) for each in candidates}) == 1
+    wrong = [operand for operand in call.operands if operand.placement.of(suspect.aspect) == suspect.have]
+    same = [operand for site, operand in written(call, suspect.met_at) if site.node is suspect.site.node]
+    candidates = [
+        operand for operand in wrong if operand.identity == id(suspect.value.live) or operand in same
+    ] or wrong
+    is_clear = len({operand.origin(suspect.aspect) for operand in candidates}) == 1
     return _made(candidates[0], suspect.aspect, suspect.program) if is_clear else None
 
 
 def hidden_suspect(failure: Failure, call: Call) -> tuple[Suspect, TracedOrigin] | None:
     """An operand that no expression at the failure names: it came through a closure, a hook or a library."""
-    placed = [each for each in call.operands if each.placement.shape != ()]
+    placed = [operand for operand in call.operands if operand.placement.shape != ()]
     aspect: Aspect = "device" if "device" in failure.symptoms else "dtype"
     if aspect == "device":
-        want = next((each.placement.device for each in placed if tensors.is_accelerator(each.placement.device)), None)
-        wrong = [each for each in placed if each.placement.device == "cpu"]
+        want = next(
+            (operand.placement.device for operand in placed if tensors.is_accelerator(operand.placement.device)), None
+        )
+        wrong = [operand for operand in placed if operand.placement.device == "cpu"]
     else:
-        want = next((each.placement.dtype for each in placed if each.placement.dtype in tensors.FLOATS[:-1]), None)
-        wrong = [each for each in placed if each.placement.dtype == "float64"]
-    found = next(filter(None, (_made(each, aspect, failure.program) for each in wrong)), None)
+        want = next(
+            (operand.placement.dtype for operand in placed if operand.placement.dtype in tensors.FLOATS[:-1]), None
+        )
+        wrong = [operand for operand in placed if operand.placement.dtype == "float64"]
+    found = next(filter(None, (_made(operand, aspect, failure.program) for operand in wrong)), None)
     if not want or not found or found.inside:
         return None
     operand = Operand(found.site, Value("tensor", found.seen.placement), 0)

@@ -33,20 +33,26 @@ def strays_ahead(known: list[Suspect], want: str, program: Program) -> list[Susp
     found: list[Suspect] = []
     fresh, from_start = known, False
     for _ in range(_MAX_DEPTH):
-        for each in fresh:
-            query.assume_moved(each.site, each.value, want)
-            from_start |= each.value.kind == "module_like"  # what ran well may not, once a module has moved
-        meeting = (each for each in operations_ahead(program, from_start=from_start) if _meets(each, want))
-        ahead = [stray for each in meeting for stray in wrong_device.among(each, want, [], list(each.operands))]
+        for suspect in fresh:
+            query.assume_moved(suspect.site, suspect.value, want)
+            from_start |= suspect.value.kind == "module_like"  # what ran well may not, once a module has moved
+        meeting = (
+            operation for operation in operations_ahead(program, from_start=from_start) if _meets(operation, want)
+        )
+        ahead = [
+            stray
+            for operation in meeting
+            for stray in wrong_device.among(operation, want, [], list(operation.operands))
+        ]
         found += ahead
-        if not (fresh := [each for each in ahead if each.value.kind == "module_like"]):
+        if not (fresh := [stray for stray in ahead if stray.value.kind == "module_like"]):
             break
     return found
 
 
 def _meets(operation: Operation, device: str) -> bool:
     return not wrong_device.mixes_devices(operation) and any(
-        each.placement.device == device for each in operation.operands
+        operand.placement.device == device for operand in operation.operands
     )
 
 
@@ -55,11 +61,11 @@ def mismatches_ahead(first: Suspect) -> list[Suspect]:
     found = []
     for operation in operations_ahead(first.program) if first.want in tensors.FLOATS else ():
         is_strict = operation.name in torch_names.MATCH_DTYPES | torch_names.FLOAT_TARGET_LOSSES
-        is_layer = any(each.placement.dtype == first.want for each in operation.module_likes)
-        partners = [each for each in operation.operands if each.placement.dtype == first.want]
+        is_layer = any(layer.placement.dtype == first.want for layer in operation.module_likes)
+        partners = [operand for operand in operation.operands if operand.placement.dtype == first.want]
         if partners and (is_strict or (is_layer and first.have in tensors.FLOATS)):
-            wrong = [each for each in operation.tensors if each.placement.dtype == first.have]
-            found += [Suspect(each, "dtype", first.want, partners[0].name, operation.site) for each in wrong]
+            wrong = [operand for operand in operation.tensors if operand.placement.dtype == first.have]
+            found += [Suspect(operand, "dtype", first.want, partners[0].name, operation.site) for operand in wrong]
     return found
 
 

@@ -28,8 +28,8 @@ def behind(failure: Failure) -> list[Operation]:
     if operation.name in torch_names.LOSSES:
         return [operation]
     if failure.frame_in("torch.autograd"):
-        found = (operation_at(each) for each in _sources(failure.site) if isinstance(each.node, ast.Call))
-        return [each for each in found if each.name in torch_names.LOSSES]
+        found = (operation_at(source) for source in _sources(failure.site) if isinstance(source.node, ast.Call))
+        return [call for call in found if call.name in torch_names.LOSSES]
     frame = failure.frame_in("torch.nn.functional", *torch_names.LOSSES)
     target = frame and failure.operand_for(frame.variables.get("target"))
     if not frame or not target:
@@ -50,7 +50,7 @@ def feeds_backward(site: Site) -> bool:
 
 
 def _differentiated(program: Program) -> Iterator[Site]:
-    for site in (each for scope in program.running for each in scope.sites()):
+    for site in (site for scope in program.running for site in scope.sites()):
         if nodes.called_name(site.node) == "backward" and not program.has_run(site):
             yield from _sources(site, through_targets=False)
 
@@ -70,8 +70,8 @@ def wholeness(suspect: Suspect) -> tuple[bool | None, bool]:
     unchanged = list(itertools.takewhile(lambda step: aliasing.only_passes_on(step.site), suspect.trail))
     column = column if len(unchanged) == len(suspect.trail) else None
     copies = [value_of(step.site).live for step in unchanged if not step.keys]
-    readable = [each for each in (suspect.value.live, column) if tensors.is_readable(each)]
-    readable = readable or [each for each in copies if tensors.is_readable(each)][:1]
+    readable = [tensor for tensor in (suspect.value.live, column) if tensors.is_readable(tensor)]
+    readable = readable or [copy for copy in copies if tensors.is_readable(copy)][:1]
     if not readable:
         return None, False
     return all(map(tensors.is_whole, readable)), not is_batch or tensors.is_tensor(column)
@@ -82,7 +82,7 @@ def _sources(start: Site, *, through_targets: bool = True) -> Iterator[Site]:
     while pending and len(seen) < _MAX_SITES:
         site = pending.pop(0)
         yield site
-        further = [site.at(each) for each in ast.iter_child_nodes(site.node) if isinstance(each, ast.expr)]
+        further = [site.at(child) for child in ast.iter_child_nodes(site.node) if isinstance(child, ast.expr)]
         is_loss = isinstance(site.node, ast.Call) and operation_at(site).name in torch_names.LOSSES
         if is_loss and not through_targets:
             further = further[:2]  # the callee and the predictions
@@ -91,6 +91,6 @@ def _sources(start: Site, *, through_targets: bool = True) -> Iterator[Site]:
             if binding.kind != "augmented":
                 break
         if isinstance(site.node, ast.Call) and (scope := user_calls.enter(site)):
-            further += [Site(scope, each) for each in nodes.returned(scope.node)]
-        pending += [each for each in further if each not in seen]
+            further += [Site(scope, returned) for returned in nodes.returned(scope.node)]
+        pending += [place for place in further if place not in seen]
         seen.update(further)

@@ -16,24 +16,30 @@ from devdoctor.evidence.source import nodes
 def device_expressions(program: Program) -> list[Site]:
     """Each expression that the user passes as a device: `device` in `x.to(device)`, `cfg.gpu` in `device=cfg.gpu`."""
     if "devices" not in program.memo:
-        program.memo["devices"] = [
-            site.at(node)
-            for site in program.sites_with(".to(", "device", kind=ast.Call)
-            if isinstance(site.node, ast.Call)
-            for node in [nodes.keyword(site.node, "device"), *site.node.args[: nodes.called_name(site.node) == "to"]]
-            if node
-        ]
+        calls = program.sites_with(".to(", "device", kind=ast.Call)
+        program.memo["devices"] = [call.at(node) for call in calls for node in _device_arguments(call.node)]
     found: list[Site] = program.memo["devices"]
     return found
 
 
+def _device_arguments(call: ast.AST) -> list[ast.expr]:
+    given = [nodes.keyword(call, "device")]
+    if isinstance(call, ast.Call) and nodes.called_name(call) == "to":
+        given += call.args[:1]
+    return list(filter(None, given))
+
+
 def meant_device(operands: list[Operand], site: Site) -> str | None:
     """An accelerator over the CPU, unless the model is on the CPU on purpose; weights over data."""
-    devices = list(dict.fromkeys(each.placement.device for each in operands if not each.value.mixes_freely))
-    accelerators = [each for each in devices if tensors.is_accelerator(each)]
+    devices = list(dict.fromkeys(operand.placement.device for operand in operands if not operand.value.mixes_freely))
+    accelerators = [device for device in devices if tensors.is_accelerator(device)]
     program = site.scope.program
-    weighted = [each.value.live for each in operands if modules.is_module(each.value.live)] or [site.scope.instance]
-    models = [(each, placement_of(values.of(each), program).device) for each in weighted if modules.is_module(each)]
+    weighted = [operand.value.live for operand in operands if modules.is_module(operand.value.live)] or [
+        site.scope.instance
+    ]
+    models = [
+        (module, placement_of(values.of(module), program).device) for module in weighted if modules.is_module(module)
+    ]
     for model, device in models:
         if required := tensors.device_name(safe_read.fields(model).get("src_device_obj")):  # DataParallel's
             return required
@@ -41,9 +47,11 @@ def meant_device(operands: list[Operand], site: Site) -> str | None:
             return device
     if len(accelerators) < 2:
         return accelerators[0] if accelerators else None
-    in_use = [placement_of(values.of(each.obj), program).device for each in program.inventory.models()]
-    spelled = [value_of(each).device for each in device_expressions(program) if nodes.is_reference(each.node)]
-    votes = collections.Counter(each for each in spelled + in_use if each in accelerators)
+    in_use = [placement_of(values.of(model.obj), program).device for model in program.inventory.models()]
+    spelled = [
+        value_of(expression).device for expression in device_expressions(program) if nodes.is_reference(expression.node)
+    ]
+    votes = collections.Counter(device for device in spelled + in_use if device in accelerators)
     return max(accelerators, key=votes.__getitem__)
 
 
@@ -52,7 +60,7 @@ def is_on_cpu_by_choice(module: object, site: Site) -> bool:
     last = module_moves.last_move_to(module, "device", "cpu", site.scope.program)
     if last is None:
         return False
-    if any(nodes.is_reference(each) for each in getattr(last.node, "args", ())):
+    if any(nodes.is_reference(argument) for argument in getattr(last.node, "args", ())):
         return True  # their `device` variable says so
     above = nodes.parent(last.node)
     stands_alone = isinstance(above, ast.Expr | ast.Assign) or getattr(above, "attr", "") == "eval"

@@ -65,7 +65,9 @@ _LONGEST = 20_000
 def message_of(error: BaseException) -> str:
     """The text among its arguments: `str(error)` may be the user's own method."""
     arguments = BaseException.__dict__["args"].__get__(error)
-    return " ".join(str.__getitem__(each, slice(_LONGEST)) for each in arguments if safe_read.is_a(each, str))
+    return " ".join(
+        str.__getitem__(argument, slice(_LONGEST)) for argument in arguments if safe_read.is_a(argument, str)
+    )
 
 
 @functools.lru_cache(maxsize=64)

@@ -98,12 +98,14 @@ def named(obj: object, program: Program, at: Site | None = None) -> Operand | No
     """A live object as an operand, by its name among the globals or else in a running function."""
     places = [(program.inventory, program.now)]
     places += [
-        (program.inventory_of(each), Site(each, each.now)) for each in program.running if each.function and each.now
+        (program.inventory_of(scope), Site(scope, scope.now))
+        for scope in program.running
+        if scope.function and scope.now
     ]
     for inventory, site in places:
         paths = [link.path for link in inventory.links(obj) if all(key.kind != "nth" for key in link.path.keys)]
         if paths:
-            path = min(paths, key=lambda each: is_loop_variable(site, each.root))  # that name is only passing through
+            path = min(paths, key=lambda path: is_loop_variable(site, path.root))  # that name is only passing through
             return Operand(site.imagine(str(path)), values.of(obj), "self")
     return Operand(at, values.of(obj), "self") if at else None
 

@@ -18,21 +18,21 @@ from devdoctor.evidence.source import nodes
 def device_suspects(failure: Failure) -> list[Suspect]:
     operation, program = failure.operation, failure.program
     deeper = list(failure.innermost.operands) if failure.innermost is not operation else []
-    running = [each for each in failure.selves() if modules.is_module(each) or modules.is_distribution(each)]
-    inside = [*running, *(each.value.live for each in deeper if each.value.is_live)]
-    implicated = [each for obj in inside if (each := named(obj, program))]
+    running = [obj for obj in failure.selves() if modules.is_module(obj) or modules.is_distribution(obj)]
+    inside = [*running, *(operand.value.live for operand in deeper if operand.value.is_live)]
+    implicated = [operand for obj in inside if (operand := named(obj, program))]
     known = [*operation.operands, *implicated, *deeper]
     want = meant_device.meant_device(known, failure.site)
     if want is None:
         return []
     found = among(operation, want, implicated, known)
-    scalars = [each for each in operation.tensors if each.value.mixes_freely]
-    unplaced = [each for each in operation.tensors if each.placement.device is None]
+    scalars = [operand for operand in operation.tensors if operand.value.mixes_freely]
+    unplaced = [operand for operand in operation.tensors if operand.placement.device is None]
     unplaced += [Operand(site, values.tensor(None, None), 0) for site in operation.unknown]
     # Torch has found two devices, so if all but one operand are in the right place, that one is not.
     by_elimination = unplaced if len(unplaced) == 1 and operation.name else []
     last_resort = (scalars if want != "cpu" else []) or by_elimination
-    return found or [Suspect(each, "device", want, _partner(known, want), failure.site) for each in last_resort]
+    return found or [Suspect(operand, "device", want, _partner(known, want), failure.site) for operand in last_resort]
 
 
 def among(operation: Operation, want: str, implicated: list[Operand], known: list[Operand]) -> list[Suspect]:
@@ -43,8 +43,10 @@ def among(operation: Operation, want: str, implicated: list[Operand], known: lis
             continue
         if operand.role == "index" and operand.placement.device == "cpu":
             continue
-        for each in _widened(Suspect(operand, "device", want, _partner(known, want), operation.site)):
-            found.setdefault(id(each.value.live) if each.value.is_live else (each.site, each.operand.keys), each)
+        for suspect in _widened(Suspect(operand, "device", want, _partner(known, want), operation.site)):
+            found.setdefault(
+                id(suspect.value.live) if suspect.value.is_live else (suspect.site, suspect.operand.keys), suspect
+            )
     return list(found.values())
 
 
@@ -52,46 +54,46 @@ def _is_scalar(operand: Operand) -> bool:
     """Whether it is a CPU scalar, or a distribution of such, which mixes with any device."""
     value = operand.value
     if modules.is_distribution(value.live):
-        return all(values.of(each).mixes_freely for each in values.weights(value.live))
+        return all(values.of(weight).mixes_freely for weight in values.weights(value.live))
     return value.placement.shape == () and value.device == "cpu"
 
 
 def _partner(operands: list[Operand], want: str) -> str:
-    right = [each for each in operands if each.placement.device == want and each.site.scope.source.cell]
-    right = right or [each for each in operands if each.placement.device == want]
+    right = [operand for operand in operands if operand.placement.device == want and operand.site.scope.source.cell]
+    right = right or [operand for operand in operands if operand.placement.device == want]
     if not right:
         return "the rest"
-    first = min(right, key=lambda each: each.value.kind != "module_like")
+    first = min(right, key=lambda operand: operand.value.kind != "module_like")
     return first.name if first.value.kind == "module_like" else Suspect(first, "device", want, "", first.site).name
 
 
 def _widened(suspect: Suspect) -> list[Suspect]:
     """From a weight or an output to the module or distribution that should have been moved."""
     live, program = suspect.value.live, suspect.program
-    holder = live if suspect.value.kind == "module_like" else _holder_of(suspect)
-    if holder is None:
+    owner = live if suspect.value.kind == "module_like" else _stray_owner_of(suspect)
+    if owner is None:
         return [suspect]
-    if modules.is_module(holder):
-        for outer in module_moves.lineage_of(holder, program)[1:]:
+    if modules.is_module(owner):
+        for outer in module_moves.lineage_of(owner, program)[1:]:
             if placement_of(values.of(outer), program).device == suspect.want:
                 break
-            holder = outer
-        left = [each.obj for each in modules.within(holder, SAMPLE) if is_left_behind(each, suspect.want)]
-        left += _fellows(holder, suspect)
-    elif modules.is_distribution(holder):
-        holder, left = _outermost_stray(holder, suspect), []
+            owner = outer
+        left = [reference.obj for reference in modules.within(owner, SAMPLE) if is_left_behind(reference, suspect.want)]
+        left += _fellows(owner, suspect)
+    elif modules.is_distribution(owner):
+        owner, left = _outermost_stray(owner, suspect), []
     else:
         return [suspect]
-    subjects = (named(each, program, suspect.site if each is live else None) for each in (holder, *left))
-    return [suspect.about(each) for each in subjects if each] or [suspect]
+    subjects = (named(obj, program, suspect.site if obj is live else None) for obj in (owner, *left))
+    return [suspect.about(subject) for subject in subjects if subject] or [suspect]
 
 
 def is_left_behind(found: Reference, want: str) -> bool:
     """A distribution on a module, which would stay where it is when the module moves."""
     if not modules.is_distribution(found.obj) or not found.parent or modules.is_distribution(found.parent.obj):
         return False
-    held = [values.of(each) for each in values.weights(found.obj)]
-    return any(each.device != want and not each.mixes_freely for each in held)
+    held = [values.of(weight) for weight in values.weights(found.obj)]
+    return any(tensor.device != want and not tensor.mixes_freely for tensor in held)
 
 
 def _fellows(module: object, suspect: Suspect) -> list[object]:
@@ -99,19 +101,19 @@ def _fellows(module: object, suspect: Suspect) -> list[object]:
     root = nodes.root_name(suspect.site.node)
     if root is None or not is_loop_variable(suspect.site, root.id):
         return []
-    links = (link for each in suspect.program.inventories for link in each.links(module))
-    members = (each for link in links if link.parent for each in safe_read.values(link.parent.obj, SAMPLE))
+    links = (link for inventory in suspect.program.inventories for link in inventory.links(module))
+    members = (member for link in links if link.parent for member in safe_read.values(link.parent.obj, SAMPLE))
     return [
-        each
-        for each in members
-        if modules.is_module(each) and placement_of(values.of(each), suspect.program).device == suspect.have
+        member
+        for member in members
+        if modules.is_module(member) and placement_of(values.of(member), suspect.program).device == suspect.have
     ]
 
 
 def _outermost_stray(distribution: object, suspect: Suspect) -> object:
     program = suspect.program
     for _ in range(MAX_DEPTH):
-        holders = (each.parent.obj for each in program.inventory.links(distribution) if each.parent)
+        holders = (link.parent.obj for link in program.inventory.links(distribution) if link.parent)
         outer = next(filter(modules.is_distribution, holders), None)
         if outer is None or placement_of(values.of(outer), program).device == suspect.want:
             break
@@ -119,7 +121,7 @@ def _outermost_stray(distribution: object, suspect: Suspect) -> object:
     return distribution
 
 
-def _holder_of(suspect: Suspect) -> object:
+def _stray_owner_of(suspect: Suspect) -> object:
     """The module or distribution that a stray tensor belongs to or came out of, if that is a stray too."""
     program = suspect.program
     candidates: list[object] = []
@@ -129,17 +131,19 @@ def _holder_of(suspect: Suspect) -> object:
                 if link.parent and (link.is_registered or modules.is_distribution(link.parent.obj)):
                     candidates.append(link.parent.obj)
         owner = trail.owner_of(step)
-        if owner is not None and any(each is live for each in values.weights(owner)):
+        if owner is not None and any(weight is live for weight in values.weights(owner)):
             candidates.append(owner)
     origin = suspect.origin
     is_rerun = origin.outermost.scope in program.running
     if suspect.have == "cpu" and is_rerun and isinstance(origin.node, ast.Call) and not trail.decides(origin, "device"):
-        producers = [each for each in operation_at(suspect.origin).module_likes if not _is_scalar(each)]
-        candidates += [libraries.unwrap(each.value.live) for each in producers if each.value.is_live]
-    for each in candidates:
-        is_stray = placement_of(values.of(each), program).device not in (None, suspect.want)
-        if is_stray and not (modules.is_module(each) and meant_device.is_on_cpu_by_choice(each, suspect.met_at)):
-            return each
+        producers = [layer for layer in operation_at(suspect.origin).module_likes if not _is_scalar(layer)]
+        candidates += [libraries.unwrap(producer.value.live) for producer in producers if producer.value.is_live]
+    for candidate in candidates:
+        is_stray = placement_of(values.of(candidate), program).device not in (None, suspect.want)
+        if is_stray and not (
+            modules.is_module(candidate) and meant_device.is_on_cpu_by_choice(candidate, suspect.met_at)
+        ):
+            return candidate
     return None
 
 

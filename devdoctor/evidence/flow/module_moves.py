@@ -18,7 +18,7 @@ from devdoctor.findings import Aspect, Placement
 
 def moves_of(module: object, aspect: Aspect, program: Program) -> list[Site]:
     """The calls such as `.to(...)` on the module or a module around it, in the order of the notebook."""
-    family = {id(each) for each in lineage_of(module, program)}
+    family = {id(relative) for relative in lineage_of(module, program)}
     return [
         call
         for written in program.calls(*torch_names.CONVERSIONS)
@@ -30,15 +30,15 @@ def moves_of(module: object, aspect: Aspect, program: Program) -> list[Site]:
 def last_move_to(module: object, aspect: Aspect, result: str, program: Program) -> Site | None:
     """The latest of those calls that gave the module this device or dtype."""
     latest_first = reversed(moves_of(module, aspect, program))
-    return next((each for each in latest_first if converted(each, Placement()).of(aspect) == result), None)
+    return next((move for move in latest_first if converted(move, Placement()).of(aspect) == result), None)
 
 
 def lineage_of(module: object, program: Program) -> list[object]:
     """The module, the one that it is registered in, and so on outwards."""
     chain = [module]
     while len(chain) < MAX_DEPTH:
-        parents = (each.parent_module(chain[-1]) for each in program.inventories)
-        if (parent := next((each for each in parents if each is not None), None)) is None:
+        parents = (inventory.parent_module(chain[-1]) for inventory in program.inventories)
+        if (parent := next((parent for parent in parents if parent is not None), None)) is None:
             break
         chain.append(parent)
     return chain
@@ -46,32 +46,32 @@ def lineage_of(module: object, program: Program) -> list[object]:
 
 def owner_of(tensor: object, program: Program) -> object:
     """The module that has this parameter or buffer, or None."""
-    links = (link for each in program.inventories for link in each.links(tensor))
+    links = (link for inventory in program.inventories for link in inventory.links(tensor))
     return next((link.parent.obj for link in links if link.parent and link.is_registered), None)
 
 
 def places_own_layers(constructor: Scope) -> bool:
     """Whether an `__init__` moves its layers one by one, in which case nobody may move the module as a whole."""
-    moved = (nodes.receiver(each.node) for each in constructor.sites() if decides(each, "device"))
-    return any(each and getattr(each, "id", None) != constructor.self_name for each in moved)
+    moved = (nodes.receiver(site.node) for site in constructor.sites() if decides(site, "device"))
+    return any(receiver and getattr(receiver, "id", None) != constructor.self_name for receiver in moved)
 
 
 def carries_tensors_across(module: object) -> bool:
     """Whether the user's methods of this module move tensors themselves, so that it may be split on purpose."""
-    own = (each for each in safe_read.lineage(type(module)) if packages.is_user_class(each))
+    own = (cls for cls in safe_read.lineage(type(module)) if packages.is_user_class(cls))
     functions = (
         user_calls.undecorated(member)
         for cls in own
         for name, member in safe_read.class_fields(cls).items()
         if name != "__init__"
     )
-    return any(not {"to", "cuda", "cpu"}.isdisjoint(each.__code__.co_names) for each in functions if each)
+    return any(not {"to", "cuda", "cpu"}.isdisjoint(function.__code__.co_names) for function in functions if function)
 
 
 def trains(block: Site) -> bool:
     """Whether a piece of code computes gradients or steps on them."""
     return any(
-        nodes.called_name(each.node) in ("backward", "grad", "step", "fit") for each in user_calls.made_under(block)
+        nodes.called_name(call.node) in ("backward", "grad", "step", "fit") for call in user_calls.made_under(block)
     )
 
 
@@ -100,6 +100,6 @@ def _moved_on(call: Site, name: str) -> list[bindings.Binding]:
     found = []
     for binding in bindings.reaching(call.scope.program.now, name):
         found.append(binding)
-        if not binding.value or all(getattr(each, "id", None) != name for each in ast.walk(binding.value.node)):
+        if not binding.value or all(getattr(node, "id", None) != name for node in ast.walk(binding.value.node)):
             break
     return found

@@ -57,12 +57,12 @@ def _stream(site: Site) -> Site | None:
         if nodes.called_name(node) == "next"
         else None
     )
-    names = (site.at(each) for each in ast.walk(taken) if nodes.is_reference(each)) if taken else ()
+    names = (site.at(part) for part in ast.walk(taken) if nodes.is_reference(part)) if taken else ()
     return next(
         (
-            each
-            for each in names
-            if safe_read.class_attribute(type(value_of(each).live), "__next__") is not safe_read.MISSING
+            name
+            for name in names
+            if safe_read.class_attribute(type(value_of(name).live), "__next__") is not safe_read.MISSING
         ),
         None,
     )
@@ -73,7 +73,7 @@ def _has_begun(site: Site) -> bool:
 
 
 def _entered(site: Site) -> Scope | None:
-    running = (each for each in site.scope.program.running if each.caller == site)
+    running = (scope for scope in site.scope.program.running if scope.caller == site)
     return next(running, None) or (user_calls.enter(site) if isinstance(site.node, ast.Call) else None)
 
 
@@ -96,8 +96,8 @@ def _is_first_round(loop: Site, now: ast.AST) -> bool:
         begin = value_of(loop.at(first)).live if first else 0
         if type(count) is int and type(begin) is int:
             return count == begin
-    guards = (each for each in nodes.enclosing(now) if isinstance(each, ast.If | ast.IfExp))
-    return not any(nodes.contains(loop.node, each) for each in guards)
+    guards = (above for above in nodes.enclosing(now) if isinstance(above, ast.If | ast.IfExp))
+    return not any(nodes.contains(loop.node, guard) for guard in guards)
 
 
 def _effect(site: Site, cell: Scope) -> str | None:
@@ -112,8 +112,8 @@ def _effect(site: Site, cell: Scope) -> str | None:
     if isinstance(node, ast.AugAssign) and _outlives(site.at(node.target), cell):
         return "would be applied again"
     if isinstance(node, ast.Assign) and (site.scope is cell or not isinstance(node.targets[0], ast.Name | ast.Tuple)):
-        written = [each for target in node.targets for each in getattr(target, "elts", [target])]
-        if any(_feeds_itself(site.at(each), node.value, cell) for each in written):
+        written = [part for target in node.targets for part in getattr(target, "elts", [target])]
+        if any(_feeds_itself(site.at(part), node.value, cell) for part in written):
             return "would be applied again"
     return None
 
@@ -142,7 +142,7 @@ def _outlives(site: Site, cell: Scope) -> bool:
         if home.function is None and home is not cell:
             return True
         reads_itself = binding.value and any(
-            getattr(each, "id", None) == root.id for each in ast.walk(binding.value.node)
+            getattr(node, "id", None) == root.id for node in ast.walk(binding.value.node)
         )
         if binding.kind == "loop" and binding.value and nodes.called_name(binding.value.node) == "parameters":
             return _outlives(binding.value, cell)

@@ -42,19 +42,19 @@ class Operation:
 
     @property
     def tensors(self) -> list[Operand]:
-        return [each for each in self.operands if each.value.is_tensor]
+        return [operand for operand in self.operands if operand.value.is_tensor]
 
     @property
     def module_likes(self) -> list[Operand]:
-        return [each for each in self.operands if each.value.kind == "module_like"]
+        return [operand for operand in self.operands if operand.value.kind == "module_like"]
 
     def operand(self, *roles: int | str) -> Operand | None:
-        return next((each for each in self.tensors if each.role in roles), None)
+        return next((operand for operand in self.tensors if operand.role in roles), None)
 
 
 def operation_at(site: Site) -> Operation:
     name, roles = _parts(site)
-    operands = [each for role, node in roles for each in _operands(site.at(node), role)]
+    operands = [operand for role, node in roles for operand in _operands(site.at(node), role)]
     unknown = [site.at(node) for _, node in roles if value_of(site.at(node)) is UNKNOWN and _is_expression(node)]
     return Operation(site, name, tuple(operands), tuple(unknown))
 
@@ -128,7 +128,7 @@ def _operands(site: Site, role: int | str) -> list[Operand]:
         return _operands(site.at(node.body if test else node.orelse), role)
     if isinstance(node, ast.Tuple | ast.List | ast.Dict):
         elements = node.values if isinstance(node, ast.Dict) else node.elts
-        return [each for element in elements for each in _operands(site.at(element), role)]
+        return [operand for element in elements for operand in _operands(site.at(element), role)]
     value = value_of(site)
     if value.kind == "module_like":
         return [Operand(site, value, role)]

@@ -20,25 +20,27 @@ Group = tuple[str, str, list[torch.Tensor]]  # a name, a kind, and its tensors
 def holdings(inventory: Inventory, ledger: Ledger) -> list[TensorGroup]:
     """Largest first, with the rows of one object together."""
     models = inventory.models()
-    entries = [list(_of_model(each)) for each in models] + [[_of_optimizer(each)] for each in inventory.optimizers()]
+    entries = [list(_of_model(model)) for model in models] + [
+        [_of_optimizer(optimizer)] for optimizer in inventory.optimizers()
+    ]
     entries += [[group] for group in _of_variables(inventory, [held for entry in entries for _, _, held in entry])]
     rows = [[_row(group, ledger) for group in entry if group[2]] for entry in entries]
-    rows.sort(key=lambda entry: -sum(each.size for each in entry))
-    return [each for entry in rows for each in entry]
+    rows.sort(key=lambda entry: -sum(row.size for row in entry))
+    return [row for entry in rows for row in entry]
 
 
 def _row(group: Group, ledger: Ledger) -> TensorGroup:
     name, kind, held = group
     placements = tensors.census(held)
-    devices, dtypes = ({str(getattr(each, aspect)) for each in placements} for aspect in ("device", "dtype"))
+    devices, dtypes = ({str(getattr(placement, aspect)) for placement in placements} for aspect in ("device", "dtype"))
     return TensorGroup(name, kind, tuple(sorted(devices)), tuple(sorted(dtypes)), ledger.count(held))
 
 
 def _of_model(model: Reference) -> Iterator[Group]:
     name, weights = str(model.path), modules.parameters(model.obj)
     odd = list(_odd_layers(model, weights))[:_MOST_ODD_LAYERS]
-    apart = {id(each) for _, _, held in odd for each in held}
-    usual = [each for each in weights if id(each) not in apart] if apart else weights
+    apart = {id(tensor) for _, _, held in odd for tensor in held}
+    usual = [weight for weight in weights if id(weight) not in apart] if apart else weights
     yield name, f"{safe_read.class_name(type(model.obj))} parameters", usual
     yield from odd
     yield name, "gradients", tensors.gradients(weights)
@@ -51,9 +53,9 @@ def _odd_layers(model: Reference, weights: list[torch.Tensor]) -> Iterator[Group
         return
     usual = values.usual_placement(weights)
     odd = {
-        id(each)
-        for each in weights
-        if (own := tensors.placement(each)).device != usual.device or own.dtype != usual.dtype
+        id(weight)
+        for weight in weights
+        if (own := tensors.placement(weight)).device != usual.device or own.dtype != usual.dtype
     }
     pending = [model] if odd else []
     while pending:

@@ -40,11 +40,11 @@ class Inventory:
 
     def narrowed(self, chosen: Iterable[object]) -> Inventory:
         """Only the chosen objects and what they hold, still under the names that they have here."""
-        inside = {id(found.obj) for each in chosen for found in modules.within(each, MAX_ITEMS)}
+        inside = {id(found.obj) for obj in chosen for found in modules.within(obj, MAX_ITEMS)}
         kept = []
         for found in self:
             links = self.links(found.obj) if id(found.obj) in inside else []
-            kept += [each for each in links if not each.parent or id(each.parent.obj) in inside] or links
+            kept += [link for link in links if not link.parent or id(link.parent.obj) in inside] or links
         return Inventory(kept, self.unread)
 
     def links(self, obj: object) -> list[Reference]:
@@ -67,10 +67,10 @@ class Inventory:
 
     def instances(self, *classes: type) -> list[Reference]:
         groups = self._by_type.values()
-        chosen = [each for each in groups if any(type.__subclasscheck__(cls, type(each[0].obj)) for cls in classes)]
+        chosen = [group for group in groups if any(type.__subclasscheck__(cls, type(group[0].obj)) for cls in classes)]
         if len(chosen) < 2:
             return chosen[0] if chosen else []
-        kinds = {id(type(each[0].obj)) for each in chosen}
+        kinds = {id(type(group[0].obj)) for group in chosen}
         return [found for found in self if id(type(found.obj)) in kinds]
 
     @functools.cached_property

@@ -26,7 +26,7 @@ def is_optimizer(obj: object) -> TypeGuard[torch.optim.Optimizer]:
 
 def is_distribution(obj: object) -> bool:
     """A distribution or transform that has no `.to()`, because it is no module."""
-    return any(safe_read.is_a(obj, each) for each in DISTRIBUTIONS) and not is_module(obj)
+    return any(safe_read.is_a(obj, cls) for cls in DISTRIBUTIONS) and not is_module(obj)
 
 
 def is_generator(obj: object) -> TypeGuard[torch.Generator]:
@@ -50,10 +50,11 @@ def tensors_in(obj: object, most_items: int | None = None) -> list[Reference]:
 @remembered
 def submodules(module: object) -> list[Any]:
     """The module and those registered under it."""
-    found, layer = {id(module): module}, [module] * is_module(module)
+    found = {id(module): module}
+    layer: list[Any] = safe_read.among([module], torch.nn.Module)
     while layer:
         below = safe_read.among(_stored(layer, "_modules"), torch.nn.Module)
-        layer = [found.setdefault(id(each), each) for each in below if id(each) not in found]
+        layer = [found.setdefault(id(child), child) for child in below if id(child) not in found]
     return list(found.values())
 
 
@@ -64,7 +65,7 @@ def registered(module: object, *registries: str) -> list[torch.Tensor]:
         parts = [held for name in registries if (held := registered(module, name))]
         if len(parts) == 1:
             return parts[0]  # the same list, whose census may be known
-        held = [each for part in parts for each in part]
+        held = [tensor for part in parts for tensor in part]
     else:
         held = tensors.among(_stored(submodules(module) if is_module(module) else [], registries[0]))
     return list(dict(zip(map(id, held), held, strict=True)).values())

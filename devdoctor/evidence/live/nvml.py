@@ -44,7 +44,7 @@ def survey() -> Survey:
     try:
         installed = reader.ask("the number of GPUs", pynvml.nvmlDeviceGetCount) or 0
         driver = _text(reader.ask("the driver's version", pynvml.nvmlSystemGetDriverVersion))
-        gpus = tuple(reader.describe(index, each, driver) for index, each in enumerate(reader.visible(installed)))
+        gpus = tuple(reader.describe(index, card, driver) for index, card in enumerate(reader.visible(installed)))
     finally:
         reader.ask("", pynvml.nvmlShutdown)
     if not gpus:
@@ -67,20 +67,21 @@ class _Reader:
         try:
             return query(*arguments)
         except pynvml.NVMLError as error:
-            self.notes += [f"NVML cannot read {what}: {_reason(error)}."] * bool(what)
+            if what:
+                self.notes.append(f"NVML cannot read {what}: {_reason(error)}.")
             return None
 
     def visible(self, installed: int) -> list[Any]:
         if cuda := _started_cuda():  # then torch can say which card each index is
             uuids = [str(cuda.get_device_properties(index).uuid) for index in range(cuda.device_count())]
-            return [self._by_uuid(index, each.removeprefix("GPU-")) for index, each in enumerate(uuids)]
+            return [self._by_uuid(index, uuid.removeprefix("GPU-")) for index, uuid in enumerate(uuids)]
         cards = [self.ask(f"card {index}", pynvml.nvmlDeviceGetHandleByIndex, index) for index in range(installed)]
         setting = os.environ.get("CUDA_VISIBLE_DEVICES")
         is_by_number = setting is None or not setting.startswith(("GPU-", "MIG-"))
-        names = {self.ask("", pynvml.nvmlDeviceGetName, each) for each in cards if each}
+        names = {self.ask("", pynvml.nvmlDeviceGetName, card) for card in cards if card}
         if is_by_number and len(names) > 1 and os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
             self.notes.append("CUDA puts the fastest card first, so these numbers may change once it starts.")
-        return cards if setting is None else self._selected([each.strip() for each in setting.split(",")], cards)
+        return cards if setting is None else self._selected([entry.strip() for entry in setting.split(",")], cards)
 
     def _by_uuid(self, index: int, uuid: str) -> Any:
         instance = self.ask("", pynvml.nvmlDeviceGetHandleByUUID, f"MIG-{uuid}")
@@ -89,7 +90,7 @@ class _Reader:
     def _selected(self, entries: list[str], cards: list[Any]) -> list[Any]:
         if entries[0].startswith("MIG-"):  # a process sees one instance at most
             return list(filter(None, [self.ask("the MIG instance", pynvml.nvmlDeviceGetHandleByUUID, entries[0])]))
-        uuids = [_text(each and self.ask("", pynvml.nvmlDeviceGetUUID, each)) for each in cards]
+        uuids = [_text(card and self.ask("", pynvml.nvmlDeviceGetUUID, card)) for card in cards]
         chosen: list[int] = []
         for entry in entries:
             matches = [
@@ -114,7 +115,7 @@ class _Reader:
         rates = self.ask(f"the utilisation of {label}", pynvml.nvmlDeviceGetUtilizationRates, card)
         celsius = self._temperature(card, label)
         processes = self.ask("", pynvml.nvmlDeviceGetComputeRunningProcesses, card)
-        if own.get("reserved") and processes and all(each.pid != os.getpid() for each in processes):
+        if own.get("reserved") and processes and all(process.pid != os.getpid() for process in processes):
             self.notes.append("NVML does not list this kernel's process id, as is usual in a container.")
         total, used = (memory.total, memory.used) if memory else (None, None)
         return Gpu(index, name, total, used, driver, rates.gpu if rates else None, celsius, **own)

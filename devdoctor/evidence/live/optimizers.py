@@ -40,7 +40,7 @@ class StateTensor:
 def groups(optimizer: object) -> list[dict[str, Any]]:
     found = map(safe_read.as_dict, safe_read.values(safe_read.attribute(optimizer, "param_groups")))
     return [
-        {name: each for name, each in safe_read.entries(group) if type(name) is str}
+        {name: option for name, option in safe_read.entries(group) if type(name) is str}
         for group in found
         if group is not None
     ]
@@ -52,17 +52,21 @@ def parameters_of(group: dict[str, Any]) -> list[torch.Tensor]:
 
 @remembered
 def parameters(optimizer: object) -> list[torch.Tensor]:
-    return [each for group in groups(optimizer) for each in parameters_of(group)]
+    return [parameter for group in groups(optimizer) for parameter in parameters_of(group)]
 
 
 def holding(inventory: Inventory, held: list[torch.Tensor]) -> list[Reference]:
     """The optimizers that have any of these parameters."""
     wanted = set(map(id, held))
-    return [each for each in inventory.optimizers() if not wanted.isdisjoint(map(id, parameters(each.obj)))]
+    return [
+        reference for reference in inventory.optimizers() if not wanted.isdisjoint(map(id, parameters(reference.obj)))
+    ]
 
 
 def state(optimizer: object) -> Iterator[StateTensor]:
-    on_device_step = {id(each): _steps_on_device(group) for group in groups(optimizer) for each in parameters_of(group)}
+    on_device_step = {
+        id(parameter): _steps_on_device(group) for group in groups(optimizer) for parameter in parameters_of(group)
+    }
     for position, (parameter, entry) in enumerate(
         safe_read.entries(safe_read.as_dict(safe_read.attribute(optimizer, "state")))
     ):
@@ -79,9 +83,9 @@ def moments(optimizer: object) -> list[torch.Tensor]:
     stored = safe_read.values(safe_read.attribute(optimizer, "state"))
     entries = safe_read.among(stored, dict)
     pairs = list(itertools.chain.from_iterable(map(dict.items, entries)))
-    held = [each for name, each in pairs if type(name) is not str or name != "step"]
+    held = [value for name, value in pairs if type(name) is not str or name != "step"]
     flat = tensors.among(held)
-    return flat if len(flat) == len(held) else [each.obj for each in modules.tensors_in(held)]
+    return flat if len(flat) == len(held) else [reference.obj for reference in modules.tensors_in(held)]
 
 
 def is_uniform(optimizer: object) -> bool:

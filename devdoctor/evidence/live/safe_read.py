@@ -62,7 +62,7 @@ def field_names(cls: type) -> list[str]:
     if type(names := class_attribute(cls, "_fields")) is tuple:
         return list(names)
     declared = class_attribute(cls, "__dataclass_fields__")
-    return [name for name, each in declared.items() if each.init] if type(declared) is dict else []
+    return [name for name, field in declared.items() if field.init] if type(declared) is dict else []
 
 
 def fields(obj: object) -> Mapping[str, Any]:
@@ -118,7 +118,7 @@ def attribute(obj: object, name: str) -> Any:
     if type(obj) is types.FunctionType and name == "__defaults__":
         return obj.__defaults__
     shared = class_attribute(type(obj), name)
-    if any(type(shared) is each for each in _FIELD_TYPES):
+    if any(type(shared) is field_type for field_type in _FIELD_TYPES):
         try:
             return shared.__get__(obj)
         except AttributeError:
@@ -170,7 +170,7 @@ def items(obj: object, most: int | None = None) -> list[tuple[PathKey, Any]]:
 def values(obj: object, most: int | None = None, *, from_end: bool = False) -> list[Any]:
     """As `items`, without their keys."""
     mapping = as_dict(obj)
-    base = next((each for each in SEQUENCES if is_a(obj, each)), None)
+    base = next((base for base in SEQUENCES if is_a(obj, base)), None)
     if mapping is None and base is None:
         return []
     if base is tuple and from_end:

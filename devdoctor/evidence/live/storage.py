@@ -21,9 +21,9 @@ class Ledger:
         self._nodes: set[Any] = set()
 
     def count(self, held: list[torch.Tensor]) -> int:
-        if self._device is not None or any(each.device == "meta" for each in tensors.census(held)):
+        if self._device is not None or any(placement.device == "meta" for placement in tensors.census(held)):
             devices = zip(held, map(str, tensors.read_all(held, "device")), strict=True)
-            held = [each for each, device in devices if device != "meta" and self._device in (None, device)]
+            held = [tensor for tensor, device in devices if device != "meta" and self._device in (None, device)]
         storages = _storages(held)
         fresh = dict(zip(map(id, storages), storages, strict=True))
         for known in fresh.keys() & self._storages.keys():
@@ -33,13 +33,13 @@ class Ledger:
 
     def count_graphs(self, held: Iterable[torch.Tensor]) -> int:
         """What autograd has saved behind these tensors for a `backward()`."""
-        pending, total = [tensors.read(each, "grad_fn") for each in held], 0
+        pending, total = [tensors.read(tensor, "grad_fn") for tensor in held], 0
         while pending and len(self._nodes) < MAX_GRAPH_NODES:
             node = pending.pop()
             if node is not None and node not in self._nodes:
                 self._nodes.add(node)
                 total += self.count(list(_saved(node)))
-                pending += [each for each, _ in node.next_functions]
+                pending += [earlier for earlier, _ in node.next_functions]
         return total
 
 
@@ -48,16 +48,18 @@ def _storages(held: list[torch.Tensor]) -> list[Any]:
         with torch._C.DisableTorchFunction():
             return list(map(torch._C.TensorBase.untyped_storage, held))
     except RuntimeError:  # sparse and wrapped tensors have no storage of their own
-        return [storage for each in held for storage in _storages([each])] if len(held) > 1 else []
+        return [storage for tensor in held for storage in _storages([tensor])] if len(held) > 1 else []
 
 
 def _saved(node: Any) -> Iterator[torch.Tensor]:
-    for name in [each.removeprefix("_raw") for each in vars(type(node)) if each.startswith("_raw_saved_")]:
+    for name in [
+        attribute.removeprefix("_raw") for attribute in vars(type(node)) if attribute.startswith("_raw_saved_")
+    ]:
         try:
             raw = getattr(node, f"_raw{name}")
             # Reading through an unpack hook would run checkpointed code. Before torch could tell, nothing is read.
             is_plain = all(
-                getattr(each, "unpack_hook", True) is None for each in (raw if isinstance(raw, tuple) else [raw])
+                getattr(packed, "unpack_hook", True) is None for packed in (raw if isinstance(raw, tuple) else [raw])
             )
             saved = getattr(node, name) if is_plain else ()
         except RuntimeError:  # freed by a backward(), or changed in place since

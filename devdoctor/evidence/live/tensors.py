@@ -49,7 +49,7 @@ def census(held: list[torch.Tensor]) -> dict[Placement, int]:
 
 def gradients(held: list[torch.Tensor]) -> list[torch.Tensor]:
     leaves = itertools.compress(held, read_all(held, "is_leaf"))
-    return [each for each in read_all(leaves, "grad") if each is not None]
+    return [grad for grad in read_all(leaves, "grad") if grad is not None]
 
 
 def read(tensor: torch.Tensor, name: str) -> Any:
@@ -116,7 +116,7 @@ def largest(obj: object) -> float:
     if not is_readable(obj) or not size_in_bytes(obj):
         return 0
     with values_of(obj) as values:
-        return max(abs(float(each)) for each in values.aminmax())
+        return max(abs(float(extreme)) for extreme in values.aminmax())
 
 
 def dtype_name(dtype: torch.dtype) -> str:

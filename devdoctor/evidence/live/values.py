@@ -72,7 +72,7 @@ class Value:
         if self.is_tensor:
             yield (), self
         elif self.kind == "container" and depth:
-            parts = {_plain(key): of(each) for key, each in modules.children(self.live, _MOST_PARTS)}
+            parts = {_plain(key): of(child) for key, child in modules.children(self.live, _MOST_PARTS)}
             for key, part in (parts or self.parts).items():
                 yield from (((key, *keys), leaf) for keys, leaf in part.leaves(depth - 1))
 
@@ -136,11 +136,11 @@ def weights(module_like: object) -> list[torch.Tensor]:
 def usual_placement(held: list[torch.Tensor]) -> Placement:
     """The commonest device, an accelerator if any is on one, and the commonest floating dtype."""
     devices, dtypes = collections.Counter[str | None](), collections.Counter[str | None]()
-    for each, count in tensors.census(held).items():
-        devices[each.device] += count
-        if each.dtype in tensors.FLOATS:
-            dtypes[each.dtype] += count
-    device = max(devices, key=lambda each: (tensors.is_accelerator(each), devices[each]), default=None)
+    for placement, count in tensors.census(held).items():
+        devices[placement.device] += count
+        if placement.dtype in tensors.FLOATS:
+            dtypes[placement.dtype] += count
+    device = max(devices, key=lambda name: (tensors.is_accelerator(name), devices[name]), default=None)
     return Placement(device, max(dtypes, key=dtypes.__getitem__, default=None))
 
 

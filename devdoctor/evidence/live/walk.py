@@ -68,7 +68,7 @@ class Walk:
     """
 
     def __init__(self, roots: Iterable[Reference], most_items: int | None = None) -> None:
-        self.links = [each for each in roots if id(type(each.obj)) not in _ATOMS]
+        self.links = [root for root in roots if id(type(root.obj)) not in _ATOMS]
         self.unread: list[str] = []  # what a limit cut off, in words
         self.sampled: list[str] = []  # the containers that were taken for data
         self._most_items = most_items
@@ -127,28 +127,30 @@ class Walk:
             values = safe_read.values(obj, most)
             if _ATOMS.issuperset(map(id, map(type, values))):
                 return []
-            return [("item", index, each) for index, each in enumerate(values) if id(type(each)) not in _ATOMS]
+            return [("item", index, item) for index, item in enumerate(values) if id(type(item)) not in _ATOMS]
         return [
-            ("item", key, each) if type(key) is str or type(key) is int else ("nth", index, each)
-            for index, (key, each) in enumerate(safe_read.first_entries(mapping, most))
-            if id(type(each)) not in _ATOMS
+            ("item", key, item) if type(key) is str or type(key) is int else ("nth", index, item)
+            for index, (key, item) in enumerate(safe_read.first_entries(mapping, most))
+            if id(type(item)) not in _ATOMS
         ]
 
     def _of_module(self, module: Any) -> list[Child]:
         own, found = module_fields(module), list[Child]()
         for registry in safe_read.MODULE_REGISTRIES:
             store = own.get(registry)
-            for name, each in [*store.items()] if type(store) is dict else safe_read.entries(store):
-                if each is not None and type(name) is str:
-                    found.append(("registered", name, each))
+            for name, member in [*store.items()] if type(store) is dict else safe_read.entries(store):
+                if member is not None and type(name) is str:
+                    found.append(("registered", name, member))
         for name in own.keys() - _MODULE_INTERNALS:
             if type(name) is str and id(type(own.get(name))) not in _ATOMS:
-                return found + [each for each in self._of_instance(module) if each[1] not in _MODULE_INTERNALS]
+                return found + [child for child in self._of_instance(module) if child[1] not in _MODULE_INTERNALS]
         return found
 
     def _of_instance(self, obj: Any) -> list[Child]:
         pairs = [*list(safe_read.fields(obj).items()), *safe_read.slots(obj)]
-        return [("attribute", name, each) for name, each in pairs if type(name) is str and id(type(each)) not in _ATOMS]
+        return [
+            ("attribute", name, value) for name, value in pairs if type(name) is str and id(type(value)) not in _ATOMS
+        ]
 
     def _of_optimizer(self, optimizer: Any) -> list[Child]:
         return self._of_instance(optimizer)
@@ -162,15 +164,15 @@ def _is_data(obj: object) -> bool:
     """Whether there are only numbers and text at both ends of a container, and of the containers there."""
     layer, most = [obj], SAMPLE
     for _ in range(_DATA_DEPTH):
-        if any(safe_read.length(each) is None for each in layer):
+        if any(safe_read.length(container) is None for container in layer):
             return False
         ends = {
-            id(each): each
-            for holder in layer
+            id(item): item
+            for outer in layer
             for end in (False, True)
-            for each in safe_read.values(holder, most, from_end=end)
+            for item in safe_read.values(outer, most, from_end=end)
         }
-        layer, most = [each for each in ends.values() if id(type(each)) not in _ATOMS], 8
+        layer, most = [item for item in ends.values() if id(type(item)) not in _ATOMS], 8
         if not layer or len(layer) > _DATA_WIDTH:
             break
     return not layer

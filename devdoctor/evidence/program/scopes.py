@@ -56,7 +56,7 @@ class Scope:
     def self_name(self) -> str | None:
         function = self.function
         if isinstance(function, ast.FunctionDef) and isinstance(nodes.parent(function), ast.ClassDef):
-            return next((each.arg for each in nodes.parameter_nodes(function)), None)
+            return next((parameter.arg for parameter in nodes.parameter_nodes(function)), None)
         return None
 
     @property
@@ -129,8 +129,8 @@ class Program:
 
     def __exit__(self, *_: object) -> None:
         with self._cache:
-            for each in (*self.scopes, self):
-                vars(each).clear()
+            for owner in (*self.scopes, self):
+                vars(owner).clear()
 
     @property
     def now(self) -> Site:
@@ -162,8 +162,8 @@ class Program:
 
     def unread(self) -> list[str]:
         """What the limits of the walk cut off, as far as this diagnosis has looked."""
-        taken = (each for each in self.memo.values() if type(each) is Inventory)
-        return list(dict.fromkeys(text for each in taken for text in each.unread))
+        taken = (known for known in self.memo.values() if type(known) is Inventory)
+        return list(dict.fromkeys(text for inventory in taken for text in inventory.unread))
 
     def inventory_of(self, scope: Scope | None) -> Inventory:
         """What a running function's locals lead to; for None, what the globals do."""
@@ -180,7 +180,7 @@ class Program:
     def may_have_run(self, site: Site) -> bool:
         """As `has_run`, or perhaps on an earlier round of a loop that the failure is in."""
         loops = nodes.loops_around(site.scope.now) if site.scope.now else []
-        return self.has_run(site) or any(nodes.contains(each, site.node) for each in loops)
+        return self.has_run(site) or any(nodes.contains(loop, site.node) for loop in loops)
 
     def cells_with(self, *words: str) -> list[Scope]:
         return [scope for scope in self.cells if any(word in scope.source.text for word in words)]
@@ -211,17 +211,19 @@ class Program:
         """The sources that may have been compiled to this code, newest first, each with the text compiled."""
         filename = code.co_filename
         sources = [scope.source for scope in reversed(self.cells)] if namespace is self.namespace else []
-        versions = [(each, each.text) for each in sources]
-        versions += [(each, raw) for each in sources if each.cell for raw in each.cell.earlier]
+        versions = [(source, source.text) for source in sources]
+        versions += [(source, raw) for source in sources if source.cell for raw in source.cell.earlier]
         if filename.startswith("<timed "):
-            return [(each, parse(text).python) for each, raw in versions if "%time" in raw for text in parse(raw).timed]
+            return [
+                (source, parse(text).python) for source, raw in versions if "%time" in raw for text in parse(raw).timed
+            ]
         if packages.is_library_file(filename) or (filename.startswith("<") and not sources):  # generated code
             return []
         if (key := ("source", filename)) not in self.memo:
             text = "".join(linecache.getlines(filename))
-            cell = next((each for each, raw in versions if compiles_to(raw, text)), None)
+            cell = next((source for source, raw in versions if compiles_to(raw, text)), None)
             alone = Source(text, "an earlier version of a cell" if sources else os.path.basename(filename))
-            self.memo[key] = [(each, text) for each in (cell, alone) if each and text]
+            self.memo[key] = [(source, text) for source in (cell, alone) if source and text]
         found: list[tuple[Source, str]] = self.memo[key]
         return found
 
@@ -237,9 +239,9 @@ class Program:
 
 
 def defines(node: nodes.Function, code: types.CodeType) -> bool:
-    first_line = min(nodes.start(each)[0] for each in (node, *getattr(node, "decorator_list", ())))
+    first_line = min(nodes.start(part)[0] for part in (node, *getattr(node, "decorator_list", ())))
     if first_line != code.co_firstlineno or getattr(node, "name", "<lambda>") != code.co_name:
         return False
     # Only their columns tell two lambdas on a line apart.
     spans = {(line, column) for line, _, column, _ in code.co_positions()}
-    return not isinstance(node, ast.Lambda) or any(nodes.start(each) in spans for each in ast.walk(node.body))
+    return not isinstance(node, ast.Lambda) or any(nodes.start(part) in spans for part in ast.walk(node.body))

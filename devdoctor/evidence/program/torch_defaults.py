@@ -20,4 +20,4 @@ def name_of(setting: Site | None) -> str | None:
 
 
 def _latest(program: Program, *functions: str) -> Site | None:
-    return next((each for each in reversed(program.calls(*functions)) if program.has_run(each)), None)
+    return next((call for call in reversed(program.calls(*functions)) if program.has_run(call)), None)

@@ -84,4 +84,4 @@ class Record:
     faults: list[str] = field(default_factory=list)
 
     def of_kind(self, kind: Kind) -> list[tuple[TracedLine, Tally]]:
-        return [(line, tally) for (each, line), tally in self.tallies.items() if each == kind]
+        return [(line, tally) for (counted, line), tally in self.tallies.items() if counted == kind]

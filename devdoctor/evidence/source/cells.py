@@ -52,7 +52,7 @@ class CellLog:
         return self._cells.pop(next(fixed, None), None)
 
     def rerun(self, cell: Cell) -> None:
-        key = next(key for key, each in self._cells.items() if each is cell)
+        key = next(key for key, known in self._cells.items() if known is cell)
         self._cells[key] = self._cells.pop(key)
 
     def find(self, serial: int | None) -> Cell | None:

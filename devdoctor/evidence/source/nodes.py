@@ -25,7 +25,7 @@ def link(tree: N) -> N:
 
 
 def _children(node: ast.AST) -> list[ast.AST]:
-    return [each for each in ast.iter_child_nodes(node) if not isinstance(each, _Shared)]
+    return [child for child in ast.iter_child_nodes(node) if not isinstance(child, _Shared)]
 
 
 def parent(node: ast.AST) -> ast.AST | None:
@@ -40,7 +40,7 @@ def ancestors(node: ast.AST) -> Iterator[ast.AST]:
 
 
 def contains(outer: ast.AST, node: ast.AST) -> bool:
-    return outer is node or any(each is outer for each in ancestors(node))
+    return outer is node or any(above is outer for above in ancestors(node))
 
 
 def start(node: Any) -> Position:
@@ -55,13 +55,13 @@ def at_instruction(code: types.CodeType, offset: int, roots: Iterable[ast.AST]) 
     """The node under the roots that an instruction was compiled from."""
     line, end_line, column, end_column = next(itertools.islice(code.co_positions(), offset // 2, None))
     nodes = [node for root in roots for node in ast.walk(root) if end(node) == (end_line, end_column)]
-    exact = [each for each in nodes if start(each) == (line, column) and not isinstance(each, ast.Expr)]
+    exact = [node for node in nodes if start(node) == (line, column) and not isinstance(node, ast.Expr)]
     # The position of a method call that spans lines begins at the method's name.
-    return next(iter(exact or [each for each in nodes if isinstance(each, ast.Call)]), None)
+    return next(iter(exact or [node for node in nodes if isinstance(node, ast.Call)]), None)
 
 
 def statement(node: ast.AST) -> ast.stmt | None:
-    return next((each for each in (node, *ancestors(node)) if isinstance(each, ast.stmt)), None)
+    return next((above for above in (node, *ancestors(node)) if isinstance(above, ast.stmt)), None)
 
 
 def scope_node(node: ast.AST) -> ast.AST:
@@ -69,7 +69,7 @@ def scope_node(node: ast.AST) -> ast.AST:
     for above in ancestors(node):
         if isinstance(above, Function | ast.ClassDef):
             body = above.body if isinstance(above.body, list) else [above.body]
-            if any(each is node for each in body):
+            if any(part is node for part in body):
                 return above
         node = above
     return node
@@ -87,15 +87,15 @@ def enclosing(node: ast.AST) -> list[ast.AST]:
 
 def loops_around(node: ast.AST) -> list[Loop]:
     return [
-        each
-        for each in enclosing(node)
-        if isinstance(each, Loop) and (isinstance(each, ast.While) or not contains(each.iter, node))
+        above
+        for above in enclosing(node)
+        if isinstance(above, Loop) and (isinstance(above, ast.While) or not contains(above.iter, node))
     ]
 
 
 def outermost_statement(node: ast.AST) -> ast.stmt | None:
     """The statement of the scope's own body that holds the node."""
-    return next((each for each in reversed([node, *enclosing(node)]) if isinstance(each, ast.stmt)), None)
+    return next((above for above in reversed([node, *enclosing(node)]) if isinstance(above, ast.stmt)), None)
 
 
 def own_nodes(scope: ast.AST, kind: Any = ast.AST) -> list[Any]:
@@ -112,15 +112,15 @@ def own_nodes(scope: ast.AST, kind: Any = ast.AST) -> list[Any]:
                 pending += _children(node)[::-1]
         known[ast.AST] = found
     if kind not in known:
-        known[kind] = [each for each in known[ast.AST] if isinstance(each, kind)]
+        known[kind] = [node for node in known[ast.AST] if isinstance(node, kind)]
     return known[kind]
 
 
 def scopes_under(node: ast.AST) -> list[ast.AST]:
     """The functions and classes, outermost first."""
     found = list(own_nodes(node, _Scope))
-    for each in found:  # which grows on the way
-        found += own_nodes(each, _Scope)
+    for inner in found:  # which grows on the way
+        found += own_nodes(inner, _Scope)
     return found
 
 
@@ -161,12 +161,12 @@ def method_call(node: ast.AST) -> ast.Call | None:
 
 
 def keyword(call: ast.AST, name: str) -> ast.expr | None:
-    return next((each.value for each in getattr(call, "keywords", ()) if each.arg == name), None)
+    return next((given.value for given in getattr(call, "keywords", ()) if given.arg == name), None)
 
 
 def argument(call: ast.AST, position: int, name: str) -> ast.expr | None:
     positional = call.args[: position + 1] if isinstance(call, ast.Call) else []
-    if len(positional) > position and not any(isinstance(each, ast.Starred) for each in positional):
+    if len(positional) > position and not any(isinstance(item, ast.Starred) for item in positional):
         return positional[position]
     return keyword(call, name)
 
@@ -187,7 +187,7 @@ def root_name(node: ast.AST) -> ast.Name | None:
 def imagined(code: str, at: ast.AST) -> ast.expr:
     """An expression that is not in the source, to be evaluated as if it stood where `at` does."""
     expression = link(ast.parse(code, mode="eval").body)
-    for node in (each for each in ast.walk(expression) if not isinstance(each, _Shared)):
+    for node in (part for part in ast.walk(expression) if not isinstance(part, _Shared)):
         vars(node).update(imagined=True, lineno=start(at)[0], col_offset=start(at)[1])
     vars(expression)["parent"] = at
     return expression
@@ -199,5 +199,5 @@ def is_imagined(node: ast.AST) -> bool:
 
 def qualified_name(node: ast.AST) -> str:
     """The `__qualname__` of a function or class, without the `<locals>` parts."""
-    scopes = [each for each in (node, *ancestors(node)) if isinstance(each, Function | ast.ClassDef)]
-    return ".".join(getattr(each, "name", "<lambda>") for each in reversed(scopes))
+    scopes = [above for above in (node, *ancestors(node)) if isinstance(above, Function | ast.ClassDef)]
+    return ".".join(getattr(scope, "name", "<lambda>") for scope in reversed(scopes))

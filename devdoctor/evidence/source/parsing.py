@@ -126,16 +126,16 @@ class Source:
         dump, scope = ast.dump(node), nodes.qualified_name(node)
 
         def alike(tree: ast.AST) -> list[ast.AST]:
-            same_type = (each for each in ast.walk(tree) if type(each) is type(node))
+            same_type = (other for other in ast.walk(tree) if type(other) is type(node))
             return sorted(
-                (each for each in same_type if nodes.qualified_name(each) == scope and ast.dump(each) == dump),
+                (other for other in same_type if nodes.qualified_name(other) == scope and ast.dump(other) == dump),
                 key=nodes.start,
             )
 
         theirs, ours = alike([node, *nodes.ancestors(node)][-1]), alike(self.tree)
         if len(ours) != len(theirs):  # a `%time` line is code here and a string there, or the other way round
             magics = parse(self.text).magic_lines
-            plain, timed = ([each for each in ours if (nodes.start(each)[0] in magics) is on] for on in (False, True))
+            plain, timed = ([twin for twin in ours if (nodes.start(twin)[0] in magics) is on] for on in (False, True))
             ours = plain if len(plain) == len(theirs) else timed
         return ours[theirs.index(node)] if len(ours) == len(theirs) else None
 

@@ -18,9 +18,12 @@ def convert(work: Transaction, step: Step) -> None:
     targets = move_tensors.targets_in(obj, step.path, step.to, deep=False)
     if only:
         placements = {path: tensors.placement(safe_read.resolve(work.namespace, path)) for path in targets}
-        chosen = {path: each for path, each in placements.items() if only in (each.device, each.dtype)}
+        chosen = {
+            path: placement for path, placement in placements.items() if only in (placement.device, placement.dtype)
+        }
         targets = {
-            path: Placement(step.to.device or each.device, step.to.dtype or each.dtype) for path, each in chosen.items()
+            path: Placement(step.to.device or placement.device, step.to.dtype or placement.dtype)
+            for path, placement in chosen.items()
         }
     work.place(step.path, targets, step.to if modules.is_module(obj) and not only else None)
 
@@ -98,7 +101,7 @@ def adopt(work: Transaction, step: Step) -> None:
             owner.state.pop(members.pop(), None)
 
     work.on_undo(step.path, inverse)
-    optimizer.param_groups[index]["params"] += [each for each in candidates if id(each) not in held]
+    optimizer.param_groups[index]["params"] += [parameter for parameter in candidates if id(parameter) not in held]
 
 
 def make_leaf(work: Transaction, step: Step) -> None:
@@ -116,7 +119,7 @@ def make_leaf(work: Transaction, step: Step) -> None:
 def tolist(work: Transaction, step: Step) -> None:
     """Replace the scalar tensors in a list by Python numbers."""
     namespace, members = work.namespace, safe_read.resolve(work.namespace, step.path)
-    former = {index: tensors.placement(each) for index, each in enumerate(members) if tensors.is_tensor(each)}
+    former = {index: tensors.placement(member) for index, member in enumerate(members) if tensors.is_tensor(member)}
 
     def inverse() -> None:
         numbers = safe_read.resolve(namespace, step.path)
@@ -127,7 +130,7 @@ def tolist(work: Transaction, step: Step) -> None:
                 )
 
     work.on_undo(step.path, inverse)
-    members[:] = [each.item() if index in former else each for index, each in enumerate(members)]
+    members[:] = [member.item() if index in former else member for index, member in enumerate(members)]
 
 
 ACTIONS: dict[Action, Callable[[Transaction, Step], None]] = {

@@ -29,9 +29,7 @@ def swap_code(work: Transaction, steps: list[Step], edits: tuple[Edit, ...]) -> 
     wanted = {step.arguments for step in steps}
     names = {step.path.root.rpartition(".")[2] for step in steps}
     # A decorator, a closure or a callback list may be all that holds a function, so no path would find it.
-    alive = [
-        each for each in gc.get_objects() if type(each) is types.FunctionType and each.__globals__ is work.namespace
-    ]
+    alive = [obj for obj in gc.get_objects() if type(obj) is types.FunctionType and obj.__globals__ is work.namespace]
     compiled: dict[int, list[types.CodeType | None]] = {}
     with open_program(work.namespace, work.cells) as program:
         for function in alive:
@@ -41,7 +39,7 @@ def swap_code(work: Transaction, steps: list[Step], edits: tuple[Edit, ...]) -> 
             serial, index = source.cell.serial, nodes.functions(source.tree).index(node)
             if (serial, index) in wanted:
                 if serial not in compiled:
-                    compiled[serial] = _compile(next(each for each in edits if each.cell == serial), work)
+                    compiled[serial] = _compile(next(edit for edit in edits if edit.cell == serial), work)
                 _swap(work, function, compiled[serial][index])
 
 
@@ -73,7 +71,7 @@ def _compile(edit: Edit, work: Transaction) -> list[types.CodeType | None]:
 
 
 def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
-    for each in code.co_consts:
-        if isinstance(each, types.CodeType):
-            yield each
-            yield from _nested(each)
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield constant
+            yield from _nested(constant)

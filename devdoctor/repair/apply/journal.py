@@ -70,7 +70,7 @@ class Journal:
     def _verify(self, fix: Fix) -> None:
         if fix.safety == "manual":
             raise Refused("this fix has to be made by hand")
-        if any(each is fix for each in self.fixes):
+        if any(applied is fix for applied in self.fixes):
             raise Refused("this fix has been applied already")
         for edit in fix.edits:
             if (cell := self._cells.find(edit.cell)) is None or cell.text != edit.before:

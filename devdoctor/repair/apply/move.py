@@ -48,7 +48,7 @@ def _moved(obj: Any, to: Placement, copies: dict[int, Any]) -> Any:
     elif _is_stateful(obj):
         _move_in_place(libraries.unwrap(obj), to)
     elif isinstance(obj, tuple) and type(obj) is not torch.Size:
-        members = [_moved(each, to, copies) for each in obj]
+        members = [_moved(member, to, copies) for member in obj]
         if isinstance(obj, torch.nn.utils.rnn.PackedSequence):
             members[1] = obj.batch_sizes  # these must stay on the CPU
         copies[id(obj)] = type(obj)(*members) if hasattr(obj, "_fields") else type(obj)(members)

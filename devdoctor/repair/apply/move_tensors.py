@@ -26,13 +26,13 @@ def put(namespace: Namespace, path: ObjectPath, value: object) -> None:
     if (mapping := safe_read.as_dict(owner)) is not None and kind != "attribute":
         dict.__setitem__(mapping, next(itertools.islice(mapping, int(name), None)) if kind == "nth" else name, value)
     elif safe_read.is_a(owner, tuple):
-        members = [value if key.name == name else each for key, each in safe_read.items(owner)]
+        members = [value if key.name == name else member for key, member in safe_read.items(owner)]
         put(namespace, above, tuple.__new__(type(owner), members))
     elif kind == "item":
         owner[name] = value
     else:
-        stores = [safe_read.fields(owner).get(each, {}) for each in safe_read.MODULE_REGISTRIES]
-        if (store := next((each for each in stores if name in each), None)) is not None:
+        stores = [safe_read.fields(owner).get(registry, {}) for registry in safe_read.MODULE_REGISTRIES]
+        if (store := next((registry for registry in stores if name in registry), None)) is not None:
             store[name] = value
         else:
             (type if safe_read.is_a(owner, type) else object).__setattr__(owner, str(name), value)
@@ -41,18 +41,20 @@ def put(namespace: Namespace, path: ObjectPath, value: object) -> None:
 def targets_in(obj: object, path: ObjectPath, to: Placement, *, deep: bool) -> Targets:
     """Where each tensor under an object should go. As in `Module.to`, a dtype applies to floating tensors only."""
     found = {}
-    for each in modules.tensors_in(obj):
-        if deep or not modules.is_module(obj) or all(link.is_registered for link in each.chain()[1:]):
-            own = tensors.placement(each.obj)
-            recast = to.dtype and (own.dtype in tensors.FLOATS or each.obj is obj)
-            found[path.child(*each.path.keys)] = Placement(to.device or own.device, to.dtype if recast else own.dtype)
+    for reference in modules.tensors_in(obj):
+        if deep or not modules.is_module(obj) or all(link.is_registered for link in reference.chain()[1:]):
+            own = tensors.placement(reference.obj)
+            recast = to.dtype and (own.dtype in tensors.FLOATS or reference.obj is obj)
+            found[path.child(*reference.path.keys)] = Placement(
+                to.device or own.device, to.dtype if recast else own.dtype
+            )
     return found
 
 
 def state_targets(optimizer: object, path: ObjectPath) -> Targets:
     """Where an optimizer's state should go, given where its parameters are."""
     return {
-        path.child(*each.keys): each.home(tensors.placement(each.parameter)) for each in optimizers.state(optimizer)
+        path.child(*entry.keys): entry.home(tensors.placement(entry.parameter)) for entry in optimizers.state(optimizer)
     }
 
 
@@ -60,7 +62,7 @@ def place(namespace: Namespace, targets: Targets, *, with_bases: bool = False) -
     """`with_bases` also moves a trainable leaf of which a target is only a view."""
     pending = {path: safe_read.resolve(namespace, path) for path in targets}
     # A view of a trainable leaf has to be cut again from the moved leaf, or it would stop following it.
-    views = {path: each._base for path, each in pending.items() if _is_trainable_leaf(each._base)}
+    views = {path: tensor._base for path, tensor in pending.items() if _is_trainable_leaf(tensor._base)}
     shared = collections.Counter(map(id, pending.values()))
     done: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
     for path, target in targets.items():

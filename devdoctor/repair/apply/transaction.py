@@ -85,15 +85,15 @@ class Transaction:
         namespace = self.namespace
         current = {path: safe_read.resolve(namespace, path) for path in targets}
         former = {
-            path: self._former(each, targets[path])
-            for path, each in current.items()
-            if not tensors.is_at(each, targets[path])
+            path: self._former(tensor, targets[path])
+            for path, tensor in current.items()
+            if not tensors.is_at(tensor, targets[path])
         }
-        devices = {tensors.placement(each).device for each in current.values()}
+        devices = {tensors.placement(tensor).device for tensor in current.values()}
         del current
 
         def inverse() -> None:
-            unchanged = {path: each for path, each in former.items() if _is_as_left(namespace, path, each)}
+            unchanged = {path: was for path, was in former.items() if _is_as_left(namespace, path, was)}
             if (
                 to
                 and to.device
@@ -103,11 +103,11 @@ class Transaction:
                 move_tensors.move_module(module, Placement(next(iter(devices))))
             present = [path for path in former if tensors.is_tensor(safe_read.resolve(namespace, path))]
             move_tensors.place(namespace, {path: former[path].placement for path in present})
-            for path, each in unchanged.items():
-                if each.is_same_object:
-                    move_tensors.put(namespace, path, each.original)
+            for path, was in unchanged.items():
+                if was.is_same_object:
+                    move_tensors.put(namespace, path, was.original)
                 else:
-                    safe_read.resolve(namespace, path).data.copy_(each.original)
+                    safe_read.resolve(namespace, path).data.copy_(was.original)
 
         self.on_undo(root, inverse)
         if to:

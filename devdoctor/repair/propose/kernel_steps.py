@@ -16,12 +16,13 @@ _NOWHERE = Placement()
 def stamp(obj: object) -> str:
     """Changes when the object is replaced, or any of its tensors is moved or cast."""
     if modules.is_optimizer(obj):
-        held = [*optimizers.parameters(obj), *(each.tensor for each in optimizers.state(obj))]
+        held = [*optimizers.parameters(obj), *(entry.tensor for entry in optimizers.state(obj))]
     elif modules.is_module(obj):
         held = modules.registered(obj, "_parameters", "_buffers")
     else:
-        held = [each.obj for each in modules.tensors_in(obj, MAX_ITEMS)]
-    return f"{id(obj)} {sorted({(str(each.device), str(each.dtype)) for each in map(tensors.placement, held)})}"
+        held = [reference.obj for reference in modules.tensors_in(obj, MAX_ITEMS)]
+    kinds = {(str(placement.device), str(placement.dtype)) for placement in map(tensors.placement, held)}
+    return f"{id(obj)} {sorted(kinds)}"
 
 
 def step(
@@ -42,8 +43,8 @@ def step(
 def convert(program: Program, path: ObjectPath | None, to: Placement, *, only: str = "") -> Patch:
     """Move or cast the tensors under a path; with `only`, just those that have that device or dtype."""
     held = modules.tensors_in(safe_read.resolve(program.namespace, path), MAX_ITEMS) if path else []
-    placements = [tensors.placement(each.obj) for each in held]
-    if only and not any(only in (each.device, each.dtype) for each in placements):
+    placements = [tensors.placement(reference.obj) for reference in held]
+    if only and not any(only in (placement.device, placement.dtype) for placement in placements):
         return Patch()
     summary = f"{{}} moves to {to.device}" if to.device else f"{{}} becomes {to.dtype}"
     return step(program, "convert", path, summary, to, only)
@@ -52,7 +53,7 @@ def convert(program: Program, path: ObjectPath | None, to: Placement, *, only: s
 def adopt(program: Program, optimizer: Reference, newcomer: ObjectPath, *, like: Sequence[object]) -> Patch:
     """Give an optimizer the parameters under a path, in the group that has the parameters they are like."""
     peers = set(map(id, like))
-    groups = (map(id, optimizers.parameters_of(each)) for each in optimizers.groups(optimizer.obj))
+    groups = (map(id, optimizers.parameters_of(group)) for group in optimizers.groups(optimizer.obj))
     index = next((index for index, held in enumerate(groups) if not peers.isdisjoint(held)), 0)
     return step(
         program, "adopt", optimizer.path, f"{{}} takes on the parameters of `{newcomer}`", _NOWHERE, index, newcomer

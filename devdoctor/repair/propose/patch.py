@@ -38,7 +38,7 @@ class Patch:
         return bool(self.changes or self.steps)
 
     def __add__(self, other: Patch) -> Patch:
-        steps = {(each.action, each.path, each.arguments): each for each in (*self.steps, *other.steps)}
+        steps = {(step.action, step.path, step.arguments): step for step in (*self.steps, *other.steps)}
         return Patch(tuple(dict.fromkeys((*self.changes, *other.changes))), tuple(steps.values()))
 
     def conflicts_with(self, other: Patch) -> bool:
@@ -77,7 +77,7 @@ def _applied(text: str, changes: list[Change]) -> str:
         if change.assignment:
             pairs.append(change.assignment)
     pieces, done = [], 0
-    for change in sorted(places, key=lambda each: (each.start, each.end, each.order)):
+    for change in sorted(places, key=lambda place: (place.start, place.end, place.order)):
         pieces += [text[done : change.start], _filled(change.text, places[change])]
         done = change.end
     return "".join(pieces) + text[done:]
@@ -88,8 +88,8 @@ def _filled(template: str, assignments: list[tuple[str, str]]) -> str:
     if not assignments:
         return template
     joined = " = ".join(", ".join(side) for side in zip(*assignments, strict=True))
-    statements = [joined] if len(joined) <= _LONGEST_JOINED else [" = ".join(each) for each in assignments]
-    return "".join(template.replace(HOLE, each) for each in statements)
+    statements = [joined] if len(joined) <= _LONGEST_JOINED else [" = ".join(assignment) for assignment in assignments]
+    return "".join(template.replace(HOLE, statement) for statement in statements)
 
 
 def _swaps(source: Source, changes: list[Change]) -> list[Step]:
@@ -98,7 +98,7 @@ def _swaps(source: Source, changes: list[Change]) -> list[Step]:
     for index, function in enumerate(nodes.functions(source.tree)):
         start, last_line = source.offset(nodes.start(function)), nodes.end(function)[0]
         end = source.offset((last_line, 0)) + len(source.lines[last_line - 1].rstrip("\r\n"))
-        if source.cell and any(start < each.start <= end for each in changes):
+        if source.cell and any(start < change.start <= end for change in changes):
             name = nodes.qualified_name(function)
             summary = f"`{name}` gets the corrected code"
             steps.append(Step("swap_code", ObjectPath(name), summary, arguments=(source.cell.serial, index)))

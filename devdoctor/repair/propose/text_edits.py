@@ -38,7 +38,7 @@ def surround(site: Site, prefix: str, suffix: str) -> Patch:
     source = site.scope.source
     start, end = source.extent(site.node)
     changes = (Change(source, start, start, prefix, start - end), Change(source, end, end, suffix, end - start))
-    return Patch(tuple(each for each in changes if each.text))
+    return Patch(tuple(change for change in changes if change.text))
 
 
 def chain(site: Site, suffix: str) -> Patch:
@@ -77,7 +77,7 @@ def insert_before(statement: Site, code: str, assignment: tuple[str, str] | None
     if not _starts_line(source, node):
         start = source.offset(nodes.start(node))
         return Patch((Change(source, start, start, f"{code}; ", -_STATEMENT_ORDER, assignment),))
-    number = min(nodes.start(each)[0] for each in (node, *getattr(node, "decorator_list", ())))
+    number = min(nodes.start(part)[0] for part in (node, *getattr(node, "decorator_list", ())))
     while (
         number > 1
         and source.lines[number - 2].lstrip().startswith("#")
@@ -113,12 +113,12 @@ def wrap_in_block(statement: Site, header: str) -> Patch:
     """Put a simple statement or a loop under `with ...:`. Empty if it shares its line or has a long string."""
     source, node = statement.scope.source, statement.node
     first, last = nodes.start(node)[0], nodes.end(node)[0]
-    strings = (each for each in ast.walk(node) if isinstance(each, ast.Constant | ast.JoinedStr))
+    strings = (part for part in ast.walk(node) if isinstance(part, ast.Constant | ast.JoinedStr))
     is_simple = isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Expr | ast.Return | nodes.Loop)
     if (
         not is_simple
         or not _starts_line(source, node)
-        or any(nodes.start(each)[0] != nodes.end(each)[0] for each in strings)
+        or any(nodes.start(string)[0] != nodes.end(string)[0] for string in strings)
     ):
         return Patch()
     indent, unit = _indent(source, first), _indent_unit(source)

@@ -28,7 +28,10 @@ def on_error(failure: Failure) -> FindingDraft | None:
         return None
     suspect = Suspect(operand, "device", "cpu", "", failure.site)
     later = filter(None, map(_host_argument, lookahead.operations_ahead(failure.program)))
-    patch = sum((_to_cpu(each) for each in (operand, *later) if tensors.is_accelerator(each.placement.device)), Patch())
+    patch = sum(
+        (_to_cpu(argument) for argument in (operand, *later) if tensors.is_accelerator(argument.placement.device)),
+        Patch(),
+    )
     title = f"`{suspect.name}` is on {suspect.have}, but this argument must be on cpu"
     return wording.about(
         suspect, [FixDraft(f"Pass a CPU copy of `{suspect.name}`", patch)], title=title, cause=wording.origin(suspect)

@@ -34,7 +34,7 @@ def on_operand(suspect: Suspect) -> FindingDraft | None:
         uses = list(bindings.uses(step.via)) if isinstance(read.site.node, ast.Name) and not read.keys else []
         for position, use in enumerate(uses):
             is_own = use.scope.node is step.via.target.scope.node or (use.scope.function is None and step.via.is_global)
-            affected = [each for index, each in enumerate(uses) if index > position or each.scope.function]
+            affected = [other for index, other in enumerate(uses) if index > position or other.scope.function]
             if (
                 is_own
                 and _comes_before(use, read.site)
@@ -65,7 +65,9 @@ def _comes_before(use: Site, read: Site) -> bool:
 
 def _discarded(use: Site, suspect: Suspect) -> Site | None:
     node, reaches = use.node, False
-    while (call := nodes.method_call(node)) and any(trail.decides(use.at(call), each) for each in ("device", "dtype")):
+    while (call := nodes.method_call(node)) and any(
+        trail.decides(use.at(call), aspect) for aspect in ("device", "dtype")
+    ):
         node = call
         reaches |= converted(use.at(call), suspect.operand.placement).of(suspect.aspect) == suspect.want
     return use.at(node) if reaches and isinstance(nodes.parent(node), ast.Expr) else None

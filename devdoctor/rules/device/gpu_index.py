@@ -28,17 +28,17 @@ def on_error(failure: Failure) -> FindingDraft | None:
     if not found:
         return None
     later = (
-        operation_at(each)
-        for each in site.scope.sites()
-        if isinstance(each.node, ast.Subscript) and not failure.program.has_run(each)
+        operation_at(place)
+        for place in site.scope.sites()
+        if isinstance(place.node, ast.Subscript) and not failure.program.has_run(place)
     )
-    every = [*found, *(each for operation in later for each in _stray_indices(operation))]
+    every = [*found, *(index for operation in later for index in _stray_indices(operation))]
     patch = sum(
         (
             text_edits.chain(
-                each.site, ".cpu()" if each.want == "cpu" else spelling.conversion(site, "device", each.want)
+                index.site, ".cpu()" if index.want == "cpu" else spelling.conversion(site, "device", index.want)
             )
-            for each in every
+            for index in every
         ),
         Patch(),
     )
@@ -53,14 +53,14 @@ def _stray_indices(operation: Operation) -> list[Suspect]:
     base = operation.operand("self")
     if operation.name not in ("getitem", "setitem") or base is None or (home := base.placement.device) is None:
         return []
-    indices = [each for each in operation.tensors if each.role == "index" and not each.keys]
+    indices = [operand for operand in operation.tensors if operand.role == "index" and not operand.keys]
     strays = [
-        each for each in indices if tensors.is_accelerator(each.placement.device) and each.placement.device != home
+        index for index in indices if tensors.is_accelerator(index.placement.device) and index.placement.device != home
     ]
     value = operation.operand("value")
     if value and value.placement.device != home:
         return []  # it is the destination that is out of place
-    return [Suspect(each, "device", home, base.name, operation.site) for each in strays]
+    return [Suspect(index, "device", home, base.name, operation.site) for index in strays]
 
 
 RULE = Rule(__name__, symptoms=("device",), on_error=on_error, messages=r"indices should be either on cpu")

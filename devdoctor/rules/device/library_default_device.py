@@ -30,7 +30,9 @@ from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 def on_error(failure: Failure) -> FindingDraft | None:
     have, site = tensors.default_device(), failure.site
     made = _made_by_default(failure, have)
-    passed = {each.placement.device for each in failure.operation.operands if not each.value.mixes_freely} - {None}
+    passed = {operand.placement.device for operand in failure.operation.operands if not operand.value.mixes_freely} - {
+        None
+    }
     if tensors.is_accelerator(have):
         # With nothing of the user's on the GPU, only the default can have put a tensor there.
         is_proven = made or (
@@ -69,7 +71,7 @@ def _made_by_default(failure: Failure, default: str) -> Site | None:
     if not failure.library:
         return None
     # Parsing a library's file is slow, so its outer frames are read only when a global default is in force.
-    outer = (each.site(failure.program) for each in failure.library[:-4:-1] if tensors.is_accelerator(default))
+    outer = (frame.site(failure.program) for frame in failure.library[:-4:-1] if tensors.is_accelerator(default))
     for inner in itertools.chain([failure.innermost], map(operation_at, filter(None, outer))):
         if inner.name in torch_names.RANDOM_FACTORIES and not nodes.keyword(inner.site.node, "device"):
             return inner.site

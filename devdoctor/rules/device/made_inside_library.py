@@ -23,10 +23,12 @@ from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 def on_error(failure: Failure) -> FindingDraft | None:
     site, record = failure.site, failure.program.record
     seen = record.failed.operands if record and record.failed else ()
-    want = next((each.placement.device for each in seen if tensors.is_accelerator(each.placement.device)), None)
-    for each in seen:
-        line = each.device_origin
-        if each.placement.device != "cpu" or each.placement.shape == () or not line or not line.inside:
+    want = next(
+        (operand.placement.device for operand in seen if tensors.is_accelerator(operand.placement.device)), None
+    )
+    for operand in seen:
+        line = operand.device_origin
+        if operand.placement.device != "cpu" or operand.placement.shape == () or not line or not line.inside:
             continue
         made, statement = from_trace.site_of(line, failure.program), nodes.statement(site.node)
         if want and statement and made and made.node is site.node and not line.is_download:
@@ -36,7 +38,7 @@ def on_error(failure: Failure) -> FindingDraft | None:
                 f"Make {want} the default there", text_edits.wrap_in_block(site.at(statement), header), caveat
             )
             title = f"`{short_text(site)}` makes a tensor on cpu inside {line.inside}, but the rest is on {want}"
-            return FindingDraft(title, short_text(site), [wording.mark(site, str(each.placement))], [fix])
+            return FindingDraft(title, short_text(site), [wording.mark(site, str(operand.placement))], [fix])
     return None
 
 

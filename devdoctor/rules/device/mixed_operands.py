@@ -21,21 +21,21 @@ from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
 def on_error(failure: Failure) -> FindingDraft | None:
     operation, inner = failure.operation, failure.innermost
-    operands = [each for each in operation.operands if str(each.placement)]
-    deeper = [each for each in inner.tensors if str(each.placement)] if inner is not operation else []
+    operands = [operand for operand in operation.operands if str(operand.placement)]
+    deeper = [operand for operand in inner.tensors if str(operand.placement)] if inner is not operation else []
     if not operands and not deeper and not (operation.name and "device" in failure.symptoms):
         return None
     aspect = "device" if "device" in failure.symptoms else "dtype"
     notes = (
         [
             f"In {inner.site.scope.source.label}: "
-            + "; ".join(f"`{each.name}` is {each.placement}" for each in deeper[:4])
+            + "; ".join(f"`{operand.name}` is {operand.placement}" for operand in deeper[:4])
             + "."
         ]
         if deeper
         else []
     )
-    spans = [wording.mark_operand(each, failure.site) for each in operands[:6]] or [wording.mark(failure.site)]
+    spans = [wording.mark_operand(operand, failure.site) for operand in operands[:6]] or [wording.mark(failure.site)]
     odd, fix = _widest(operation.tensors) if aspect == "dtype" else ([], None)
     culprit = (odd or operands)[0].name if operands else short_text(failure.site)
     return FindingDraft(
@@ -45,17 +45,19 @@ def on_error(failure: Failure) -> FindingDraft | None:
 
 def _widest(operands: list[Operand]) -> tuple[list[Operand], FixDraft | None]:
     known = [
-        each
-        for each in operands
-        if each.placement.dtype not in (None, "bool") and not each.keys and each.role != "index"
+        operand
+        for operand in operands
+        if operand.placement.dtype not in (None, "bool") and not operand.keys and operand.role != "index"
     ]
-    if len({each.placement.dtype for each in known}) < 2:
+    if len({operand.placement.dtype for operand in known}) < 2:
         return [], None
     want = tensors.dtype_name(
-        functools.reduce(torch.promote_types, (getattr(torch, each.placement.dtype or "") for each in known))
+        functools.reduce(torch.promote_types, (getattr(torch, operand.placement.dtype or "") for operand in known))
     )
-    odd = [each for each in known if each.placement.dtype != want]
-    patch = sum((text_edits.chain(each.site, spelling.conversion(each.site, "dtype", want)) for each in odd), Patch())
+    odd = [operand for operand in known if operand.placement.dtype != want]
+    patch = sum(
+        (text_edits.chain(operand.site, spelling.conversion(operand.site, "dtype", want)) for operand in odd), Patch()
+    )
     return odd, FixDraft(
         f"Cast the operands to {want} here", patch, "The cause was not found, so this may hide a mistake made earlier."
     )

@@ -30,19 +30,21 @@ from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
 
 def on_error(failure: Failure) -> FindingDraft | None:
-    wrong = [each for each in failure.operation.tensors if _calls(each, failure)]
+    wrong = [operand for operand in failure.operation.tensors if _calls(operand, failure)]
     if not wrong:
         return None
     first = Suspect(wrong[0], "device", "cpu", "NumPy", failure.site)
     later = [
-        each
+        operand
         for operation in lookahead.operations_ahead(failure.program)
         if _goes_to_numpy(operation)
-        for each in operation.tensors
+        for operand in operation.tensors
     ]
-    chosen = {each.site: each for each in reversed([*wrong, *later]) if _calls(each, failure)}
-    by_site = {site: _convert(each, _calls(each, failure)) for site, each in chosen.items()}
-    patch = sum((each.patch for each in reversed(by_site.values())), Patch()) if by_site[first.site].patch else Patch()
+    chosen = {operand.site: operand for operand in reversed([*wrong, *later]) if _calls(operand, failure)}
+    by_site = {site: _convert(operand, _calls(operand, failure)) for site, operand in chosen.items()}
+    patch = (
+        sum((draft.patch for draft in reversed(by_site.values())), Patch()) if by_site[first.site].patch else Patch()
+    )
     name = _collection_name(first.site) if first.operand.keys else first.name
     reasons = {".detach()": "tracks gradients", ".float()": "is bfloat16", ".cpu()": f"is on {first.have}"}
     why = " and ".join(text for call, text in reasons.items() if call in _calls(first.operand, failure))
@@ -82,7 +84,8 @@ def _calls(operand: Operand, failure: Failure) -> str:
         detach = placement.dtype in (*tensors.FLOATS, None) and (
             to_cpu or (is_failing and "requires grad" in failure.message)
         )
-    return ".detach()" * detach + ".float()" * widen + ".cpu()" * to_cpu
+    needed = {".detach()": detach, ".float()": widen, ".cpu()": to_cpu}
+    return "".join(call for call, is_needed in needed.items() if is_needed)
 
 
 def _tracks_gradients(operand: Operand) -> bool | None:
@@ -104,7 +107,7 @@ def _convert(operand: Operand, calls: str) -> FixDraft:
     if patch := for_history.record_numbers(operand):
         return FixDraft("Record Python numbers instead of tensors", patch)
     live = value_of(operand.site).live
-    members = [each for _, each in modules.children(live, MAX_ITEMS)]
+    members = [member for _, member in modules.children(live, MAX_ITEMS)]
     is_flat = len(operand.keys) == 1 and all(map(tensors.is_tensor, members)) and safe_read.length(live)
     return FixDraft(
         f"Convert each with `{calls}`", for_history.convert_each(operand.site, live, calls) if is_flat else Patch()

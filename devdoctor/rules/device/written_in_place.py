@@ -24,9 +24,9 @@ def on_operand(suspect: Suspect) -> FindingDraft | None:
     is_target = suspect.value.is_tensor and suspect.value.device and aliasing.is_write(suspect.site)
     if suspect.aspect != "device" or not is_target or convert(suspect):
         return None
-    others = [each for each in operation_at(suspect.met_at).tensors if each.placement.device == suspect.want]
+    others = [operand for operand in operation_at(suspect.met_at).tensors if operand.placement.device == suspect.want]
     call = spelling.conversion(suspect.met_at, "device", suspect.have)
-    patch = sum((text_edits.chain(each.site, call) for each in others if not each.keys), Patch())
+    patch = sum((text_edits.chain(other.site, call) for other in others if not other.keys), Patch())
     fix = FixDraft(f"Bring the new values to {suspect.have}, where `{suspect.name}` is", patch)
     return dataclasses.replace(wording.about(suspect, [fix], cause=wording.origin(suspect)), leaves_suspect=True)
 

@@ -48,9 +48,9 @@ def _indices(failure: Failure) -> tuple[Operand | None, str]:
     if operation.name not in torch_names.TAKE_INDICES:
         return None, ""
     if operation.name in ("getitem", "setitem"):
-        indices = (each for each in operation.tensors if each.role == "index")
+        indices = (operand for operand in operation.tensors if operand.role == "index")
         return next(
-            (each for each in indices if each.placement.dtype not in ("int64", "int32", "bool", "uint8")), None
+            (index for index in indices if index.placement.dtype not in ("int64", "int32", "bool", "uint8")), None
         ), "indexing"
     position = 0 if operation.name in ("one_hot", "bincount") else 1
     return operation.operand("index", "indices") or next(

@@ -27,20 +27,22 @@ from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
 def on_error(failure: Failure) -> FindingDraft | None:
     operation = failure.operation
-    integral = [each for each in operation.tensors if each.placement.dtype in (*tensors.INTEGERS, "bool")]
+    integral = [operand for operand in operation.tensors if operand.placement.dtype in (*tensors.INTEGERS, "bool")]
     in_place = operation.name.endswith("_") and bool(integral) and integral[0].role == "self"
-    is_mixed = len(integral) < len(operation.tensors) or any(each.placement.dtype for each in operation.module_likes)
+    is_mixed = len(integral) < len(operation.tensors) or any(layer.placement.dtype for layer in operation.module_likes)
     if not integral or not operation.name or operation.name in torch_names.TAKE_INDICES or (is_mixed and not in_place):
         return None
-    want = next((each.placement.dtype for each in operation.tensors if each.placement.dtype in tensors.FLOATS), None)
-    suspects = [wording.needs(failure, each, want or tensors.default_dtype()) for each in integral]
+    want = next(
+        (operand.placement.dtype for operand in operation.tensors if operand.placement.dtype in tensors.FLOATS), None
+    )
+    suspects = [wording.needs(failure, operand, want or tensors.default_dtype()) for operand in integral]
     first = suspects[0]
     if in_place:
         fix = _before_writing(first)
         title = f"`{first.name}` is {first.have}, so it cannot hold a floating-point result in place"
     else:
-        casts = [at_expression(each, each.trail[0], "for this operation") for each in suspects]
-        patch = sum((each.patch for each in casts if each), Patch())
+        casts = [at_expression(suspect, suspect.trail[0], "for this operation") for suspect in suspects]
+        patch = sum((cast.patch for cast in casts if cast), Patch())
         caveat = (
             "These are class numbers from `argmax`; no gradient flows through them." if _is_prediction(first) else ""
         )

@@ -19,12 +19,12 @@ from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
 
 def on_error(failure: Failure) -> FindingDraft | None:
-    masks = [each for each in _masks(failure.operation) if each.placement.dtype not in ("bool", None)]
+    masks = [mask for mask in _masks(failure.operation) if mask.placement.dtype not in ("bool", None)]
     if not masks:
         return None
-    suspects = [wording.needs(failure, each, "bool") for each in masks]
-    casts = (at_expression(each, each.trail[0], "") for each in suspects)
-    is_binary = all(tensors.is_binary(each.value.live) for each in masks)
+    suspects = [wording.needs(failure, mask, "bool") for mask in masks]
+    casts = (at_expression(suspect, suspect.trail[0], "") for suspect in suspects)
+    is_binary = all(tensors.is_binary(mask.value.live) for mask in masks)
     caveat = "" if is_binary else "Every value other than 0 becomes true."
     if isinstance(masks[0].role, str) and "_mask" in masks[0].role and failure.operation.module_likes:
         caveat = "In torch's attention layers true means hidden. If your 1 means a real token, use `mask == 0`."
@@ -32,7 +32,7 @@ def on_error(failure: Failure) -> FindingDraft | None:
         caveat = "Check the operator first: `&` and `|` bind tighter than `==`, and `^` is no power."
     first = suspects[0]
     fix = FixDraft(
-        f"Cast `{first.name}` to bool where it is used", sum((each.patch for each in casts if each), Patch()), caveat
+        f"Cast `{first.name}` to bool where it is used", sum((cast.patch for cast in casts if cast), Patch()), caveat
     )
     return wording.about(
         first, [fix], title=f"`{first.name}` is {first.have}, but a mask must be bool", cause=wording.origin(first)
@@ -42,13 +42,17 @@ def on_error(failure: Failure) -> FindingDraft | None:
 def _masks(operation: Operation) -> list[Operand]:
     name, given = operation.name, operation.tensors
     if name in ("invert", "bitand", "bitor", "bitxor", "bitand_", "bitor_"):
-        return [each for each in given if each.placement.dtype in tensors.FLOATS]
+        return [operand for operand in given if operand.placement.dtype in tensors.FLOATS]
     if name.startswith(("masked_fill", "masked_select", "masked_scatter")):
         return given[1:2]
     if name == "where":
-        return [each for each in given if each.role in (0, "condition")]
+        return [operand for operand in given if operand.role in (0, "condition")]
     is_attention = name == "scaled_dot_product_attention" or name.startswith(("Transformer", "MultiheadAttention"))
-    return [each for each in given if is_attention and each.role != 0 and each.placement.dtype in tensors.INTEGERS]
+    return [
+        operand
+        for operand in given
+        if is_attention and operand.role != 0 and operand.placement.dtype in tensors.INTEGERS
+    ]
 
 
 RULE = Rule(

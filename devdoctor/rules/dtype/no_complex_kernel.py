@@ -15,11 +15,13 @@ from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
 def on_error(failure: Failure) -> FindingDraft | None:
     operation = failure.operation
-    operand = next((each for each in operation.tensors if (each.placement.dtype or "").startswith("complex")), None)
+    operand = next(
+        (tensor for tensor in operation.tensors if (tensor.placement.dtype or "").startswith("complex")), None
+    )
     if operand is None or "omplex" not in failure.message:
         return None
     suspect = wording.needs(failure, operand, "float32")
-    partners = {each.placement.dtype for each in operation.tensors} - {suspect.have}
+    partners = {tensor.placement.dtype for tensor in operation.tensors} - {suspect.have}
     fixes = [
         FixDraft(
             f"Use the magnitude of `{suspect.name}`", text_edits.chain(operand.site, ".abs()"), "This drops the phase."

@@ -44,12 +44,12 @@ def on_error(failure: Failure) -> FindingDraft | None:
 
 def _for_members(site: Site, members: list[Any]) -> FixDraft:
     numpy = sys.modules["numpy"]
-    kinds = {type(each) for each in members}
-    if odd := next((each for each in kinds if not issubclass(each, int | float | numpy.number | numpy.bool_)), None):
+    kinds = {type(member) for member in members}
+    if odd := next((kind for kind in kinds if not issubclass(kind, int | float | numpy.number | numpy.bool_)), None):
         return FixDraft(f"Encode or pad its {safe_read.class_name(odd)} entries first")
-    if not any(issubclass(each, float | numpy.floating) for each in kinds):
+    if not any(issubclass(kind, float | numpy.floating) for kind in kinds):
         return _cast(site, "int64")
-    is_exact = all(abs(each) <= _EXACT_IN_FLOAT32 for each in members if safe_read.is_a(each, int))
+    is_exact = all(abs(member) <= _EXACT_IN_FLOAT32 for member in members if safe_read.is_a(member, int))
     return _cast(site, "float32", "" if is_exact else "Its largest integers would be rounded.")
 
 

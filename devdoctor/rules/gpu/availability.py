@@ -88,15 +88,15 @@ def indices(program: Program, count: int) -> list[Site]:
 
 def uncalled_checks(program: Program) -> list[Site]:
     """`torch.cuda.is_available` without its parentheses, which is always true."""
-    mentions = (each for each in program.sites_with("is_available") if getattr(each.node, "attr", "") == "is_available")
-    return [each for each in mentions if getattr(nodes.parent(each.node), "func", None) is not each.node]
+    mentions = (site for site in program.sites_with("is_available") if getattr(site.node, "attr", "") == "is_available")
+    return [site for site in mentions if getattr(nodes.parent(site.node), "func", None) is not site.node]
 
 
 def settings(program: Program, count: int) -> Iterator[tuple[ObjectPath, object]]:
     """The variables, attributes, dict entries and default arguments that hold one of the missing devices."""
     named = [
-        (ObjectPath(name), each)
-        for name, each in list(program.namespace.items())
+        (ObjectPath(name), obj)
+        for name, obj in list(program.namespace.items())
         if type(name) is str and name[:1] != "_"
     ]
     for path, value in named:  # which grows as it is read
@@ -104,20 +104,23 @@ def settings(program: Program, count: int) -> Iterator[tuple[ObjectPath, object]
             yield path, value
         elif safe_read.is_a(value, type) and packages.package_of(value) == "__main__" and not path.keys:
             named += [
-                (path.child(PathKey("attribute", name)), each) for name, each in safe_read.class_fields(value).items()
+                (path.child(PathKey("attribute", name)), member)
+                for name, member in safe_read.class_fields(value).items()
             ]
         elif type(value) is types.FunctionType and value.__globals__ is program.namespace:
             defaults = path.child(PathKey("attribute", "__defaults__"))
-            named += [(defaults.child(key), each) for key, each in safe_read.items(value.__defaults__)]
+            named += [(defaults.child(key), default) for key, default in safe_read.items(value.__defaults__)]
     for found in program.inventory:
         is_opened = libraries.may_hold_tensors(type(found.obj))
         attributes = [
-            (PathKey("attribute", key), each) for key, each in safe_read.fields(found.obj).items() if is_opened
+            (PathKey("attribute", key), member) for key, member in safe_read.fields(found.obj).items() if is_opened
         ]
         entries = safe_read.items(safe_read.as_dict(found.obj), SAMPLE)
-        yield from ((found.path.child(key), each) for key, each in attributes + entries if is_missing(each, count))
+        yield from (
+            (found.path.child(key), member) for key, member in attributes + entries if is_missing(member, count)
+        )
 
 
 def _is_guarded(site: Site) -> bool:
-    tests = (each.test for each in nodes.enclosing(site.node) if isinstance(each, ast.If | ast.IfExp))
-    return any("is_available" in site.at(each).text for each in tests)
+    tests = (above.test for above in nodes.enclosing(site.node) if isinstance(above, ast.If | ast.IfExp))
+    return any("is_available" in site.at(test).text for test in tests)

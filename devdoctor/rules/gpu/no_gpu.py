@@ -33,33 +33,35 @@ def on_error(failure: Failure) -> FindingDraft | None:
     count = torch.cuda.device_count() if "ordinal" in failure.symptoms else 0
     asked, uncalled = availability.requests(program, count), [] if count else availability.uncalled_checks(program)
     instead = "cuda:0" if count else "cpu"
-    patch = sum((_adapt(each, count) for each in asked), Patch())
-    patch += sum((text_edits.surround(each, "", "()") for each in uncalled), Patch())
-    patch += sum((_in_range(each) for each in availability.indices(program, count) if count), Patch())
+    patch = sum((_adapt(request, count) for request in asked), Patch())
+    patch += sum((text_edits.surround(check, "", "()") for check in uncalled), Patch())
+    patch += sum((_in_range(index) for index in availability.indices(program, count) if count), Patch())
     for path, value in availability.settings(program, count) if patch else ():
         patch += kernel_steps.step(
             program, "set_device", path, f"{{}} becomes {instead}", Placement(instead), type(value) is not str
         )
     passed = [
-        each
-        for each in meant_device.device_expressions(program)
-        if each.scope.node is failure.site.scope.node and nodes.contains(failure.site.node, each.node)
+        expression
+        for expression in meant_device.device_expressions(program)
+        if expression.scope.node is failure.site.scope.node and nodes.contains(failure.site.node, expression.node)
     ]
     culprit = short_text(passed[0] if passed and nodes.is_reference(passed[0].node) else failure.site)
     wanted = next(
         (
-            str(value_of(failure.site.at(each.node)).live)
-            for each in passed
-            if value_of(each).kind == "device" and value_of(each).is_live
+            str(value_of(failure.site.at(expression.node)).live)
+            for expression in passed
+            if value_of(expression).kind == "device" and value_of(expression).is_live
         ),
         "a GPU",
     )
     spans = [
         wording.mark(failure.site),
-        *(wording.mark(each, "always true: it is never called") for each in uncalled[:1]),
+        *(wording.mark(check, "always true: it is never called") for check in uncalled[:1]),
     ]
     spans += [
-        wording.mark(each, "asked for here") for each in asked[:1] if not nodes.contains(failure.site.node, each.node)
+        wording.mark(request, "asked for here")
+        for request in asked[:1]
+        if not nodes.contains(failure.site.node, request.node)
     ]
     if count:
         fix = FixDraft("Use the first GPU", patch, "If others share this machine, check that it is free.")

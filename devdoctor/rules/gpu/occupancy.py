@@ -42,15 +42,15 @@ def occupancy(failure: Failure, device: str) -> Occupancy:
             users.append((f"the graphs behind `{found.path}`", ledger.count_graphs(held)))
     shown = _tensors([program.namespace.get("_oh")])
     frames = [
-        *(each.variables for each in program.running if each.function),
-        *(each.variables for each in failure.library),
+        *(scope.variables for scope in program.running if scope.function),
+        *(frame.variables for frame in failure.library),
     ]
-    held = _tensors(each for variables in frames if variables is not program.namespace for each in variables.values())
+    held = _tensors(obj for variables in frames if variables is not program.namespace for obj in variables.values())
     records = [
         ("outputs that IPython keeps as `Out[…]` and `_`", ledger.count(shown) + ledger.count_graphs(shown)),
         ("the failed run's own variables, which its traceback keeps", ledger.count(held) + ledger.count_graphs(held)),
     ]
-    ranked = sorted((each for each in users + records if each[1]), key=lambda each: -each[1])
+    ranked = sorted((user for user in users + records if user[1]), key=lambda user: -user[1])
     return Occupancy(ranked, sum(size for _, size in records), _hoards(failure, device))
 
 
@@ -61,7 +61,7 @@ def _tensors(roots: Iterable[object]) -> list[torch.Tensor]:
 
 def _hoards(failure: Failure, device: str) -> list[Hoard]:
     found = []
-    for site in (each for scope in failure.program.running for each in scope.sites()):
+    for site in (site for scope in failure.program.running for site in scope.sites()):
         variable, added = _addition(site)
         if variable and added and nodes.is_reference(variable) and nodes.loops_around(site.node):
             now = site.at(site.scope.now or site.node).imagine(ast.unparse(variable))
@@ -69,7 +69,7 @@ def _hoards(failure: Failure, device: str) -> list[Hoard]:
             for model in failure.program.inventory.models():
                 ledger.count(modules.parameters(model.obj))
             found.append(Hoard(site.at(variable), site.at(added), ledger.count_graphs(_tensors([value_of(now).live]))))
-    return sorted((each for each in found if each.size), key=lambda each: -each.size)
+    return sorted((hoard for hoard in found if hoard.size), key=lambda hoard: -hoard.size)
 
 
 def _addition(site: Site) -> tuple[ast.expr | None, ast.expr | None]:

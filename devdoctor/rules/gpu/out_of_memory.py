@@ -56,7 +56,7 @@ def on_error(failure: Failure) -> FindingDraft | None:
         if found.records
         else None
     )
-    hoard = next((each for each in found.hoards if each.size > _MATTERS * allocated), None)
+    hoard = next((kept for kept in found.hoards if kept.size > _MATTERS * allocated), None)
     if hoard:
         fix = _let_go(hoard, failure)
         if fix.patch and found.records > _MATTERS * allocated:  # or the re-run would find the card still full
@@ -77,13 +77,13 @@ def _let_go(hoard: Hoard, failure: Failure) -> FixDraft:
     added, name = hoard.added, hoard.variable.text
     if losses.is_differentiated(hoard.variable):
         return FixDraft(f"Call `backward()` on each part as it is made, instead of on `{name}`; the gradients add up")
-    loops = (added.at(each) for each in reversed(nodes.loops_around(added.node)))
-    if loop := next((each for each in loops if not module_moves.trains(each)), None):
+    loops = (added.at(node) for node in reversed(nodes.loops_around(added.node)))
+    if loop := next((block for block in loops if not module_moves.trains(block)), None):
         patch = text_edits.wrap_in_block(loop, f"with {spelling.torch_name(loop, 'no_grad')}():")
-        models = [each for each in failure.selves() if modules.is_module(each)] + [
-            each.instance for each in failure.program.running
+        models = [obj for obj in failure.selves() if modules.is_module(obj)] + [
+            scope.instance for scope in failure.program.running
         ]
-        is_evaluating = any(safe_read.attribute(each, "training") is False for each in models)
+        is_evaluating = any(safe_read.attribute(model, "training") is False for model in models)
         return FixDraft(
             "Run the loop without gradients",
             patch,

@@ -32,23 +32,25 @@ class Overrun:
 
 def first_overrun(program: Program) -> Overrun | None:
     found = (
-        each for operation in lookahead.operations_ahead(program, from_start=True) for each in _overruns(operation)
+        overrun
+        for operation in lookahead.operations_ahead(program, from_start=True)
+        for overrun in _overruns(operation)
     )
     return next(found, None)
 
 
 def _overruns(operation: Operation) -> Iterator[Overrun]:
-    holder = next((each.value.live for each in operation.module_likes if modules.is_module(each.value.live)), None)
+    module = next((layer.value.live for layer in operation.module_likes if modules.is_module(layer.value.live)), None)
     if operation.name in torch_names.CLASS_TARGET_LOSSES:
         operand, limit, unit = operation.operand(1, "target"), _classes(operation.operand(0, "input")), "classes"
         given = nodes.keyword(operation.site.node, "ignore_index")
         ignored = (
             value_of(operation.site.at(given)).live
             if given
-            else safe_read.fields(holder).get("ignore_index", _IGNORED_LABEL)
+            else safe_read.fields(module).get("ignore_index", _IGNORED_LABEL)
         )
     else:
-        operand, limit, unit, ignored = operation.operand(0, "input_ids"), _rows(holder), "embedding rows", None
+        operand, limit, unit, ignored = operation.operand(0, "input_ids"), _rows(module), "embedding rows", None
     if operand is None or not limit:
         return
     suspect = Suspect(operand, "dtype", "int64", "", operation.site)
@@ -69,13 +71,13 @@ def _copies_on_cpu(suspect: Suspect) -> Iterator[torch.Tensor]:
         looped = bound_value(step.via) if step.via and is_batch else value
         for key in step.keys:
             value, looped = value.part(key), looped.part(key)
-        for each in (looped.whole, value.live):
+        for copy in (looped.whole, value.live):
             if (
-                tensors.is_readable(each)
-                and (where := tensors.placement(each)).device == "cpu"
+                tensors.is_readable(copy)
+                and (where := tensors.placement(copy)).device == "cpu"
                 and where.dtype in tensors.INTEGERS
             ):
-                yield each
+                yield copy
 
 
 def _classes(scores: Operand | None) -> int | None:
@@ -85,21 +87,21 @@ def _classes(scores: Operand | None) -> int | None:
     if shape := scores.placement.shape:
         return shape[min(1, len(shape) - 1)]
     origin = trail.trace(scores.site, "device")[-1].site
-    model = next((each.value.live for each in operation_at(origin).module_likes), None)
+    model = next((layer.value.live for layer in operation_at(origin).module_likes), None)
     return _last_width(model)
 
 
 def _last_width(model: object) -> int | None:
     layers = safe_read.values(safe_read.fields(model).get("_modules"))
     widths = (safe_read.fields(model).get(name) for name in ("out_features", "out_channels"))
-    own = next((each for each in widths if type(each) is int), None)
+    own = next((width for width in widths if type(width) is int), None)
     return own or next(filter(None, map(_last_width, reversed(layers))), None)
 
 
 def _rows(module: object) -> int | None:
     """Of an embedding, or of the first one in a model."""
     tables = (
-        each for each in modules.submodules(module) if torch_names.layer_name(each) in ("Embedding", "EmbeddingBag")
+        layer for layer in modules.submodules(module) if torch_names.layer_name(layer) in ("Embedding", "EmbeddingBag")
     )
     rows = safe_read.fields(next(tables, None)).get("num_embeddings")
     return rows if type(rows) is int else None

@@ -32,15 +32,17 @@ def on_operand(suspect: Suspect) -> FindingDraft | None:
     live, program = suspect.value.live, suspect.program
     if suspect.value.kind != "module_like" or modules.is_module(live):
         return None
-    parameters = [each for call in _constructions(suspect) for each in _parameters(call, suspect)]
-    conversions = [convert(each) for each in parameters]
+    parameters = [parameter for call in _constructions(suspect) for parameter in _parameters(call, suspect)]
+    conversions = [convert(parameter) for parameter in parameters]
     patch = Patch()
     if conversions and all(conversions):
         patch = sum(
-            (each.patch for each in conversions if each),
+            (conversion.patch for conversion in conversions if conversion),
             kernel_steps.convert(program, program.inventory.path(live), suspect.goal),
         )
-    pinned = next((each.site for each in conversions if each and each.site.scope.name == "__init__"), None)
+    pinned = next(
+        (conversion.site for conversion in conversions if conversion and conversion.site.scope.name == "__init__"), None
+    )
     caveat = f"The class will make it on {suspect.want} wherever the rest of it is." if pinned else ""
     owner = next(
         (link.path for link in program.inventory.links(live) if link.parent and modules.is_module(link.parent.obj)),
@@ -57,7 +59,7 @@ def on_audit(program: Program) -> Iterator[FindingDraft]:
     for model in program.audited.models() if program.audited.instances(*modules.DISTRIBUTIONS) else ():
         want = values.usual_placement(values.weights(model.obj)).device
         for found in modules.within(model.obj, SAMPLE) if want and want != "meta" else ():
-            owner = next((each.obj for each in reversed(found.chain()) if modules.is_module(each.obj)), None)
+            owner = next((link.obj for link in reversed(found.chain()) if modules.is_module(link.obj)), None)
             if want and wrong_device.is_left_behind(found, want) and not module_moves.carries_tensors_across(owner):
                 yield from wording.audited(on_operand, found.obj, want, model, program)
 
@@ -70,11 +72,11 @@ def _constructions(suspect: Suspect) -> list[Site]:
     if call is None or site is suspect.site:
         return [call] if call else []
     inner = (
-        each
-        for each in operation_at(call).operands
-        if each.value.kind == "module_like" and not modules.is_module(each.value.live)
+        operand
+        for operand in operation_at(call).operands
+        if operand.value.kind == "module_like" and not modules.is_module(operand.value.live)
     )
-    return list(filter(None, (trail.creation(each.site) for each in inner)))
+    return list(filter(None, (trail.creation(operand.site) for operand in inner)))
 
 
 def _parameters(call: Site, suspect: Suspect, depth: int = 0) -> Iterator[Suspect]:

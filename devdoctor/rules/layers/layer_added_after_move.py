@@ -43,10 +43,10 @@ def on_audit(program: Program) -> Iterator[FindingDraft]:
         if (
             want is None
             or not tensors.is_accelerator(want)
-            or all(each.device == want for each in tensors.census(modules.parameters(model.obj)))
+            or all(placement.device == want for placement in tensors.census(modules.parameters(model.obj)))
         ):
             continue
-        if any(libraries.is_offloaded(each) or module_moves.carries_tensors_across(each) for each in layers):
+        if any(libraries.is_offloaded(part) or module_moves.carries_tensors_across(part) for part in layers):
             continue
         covered: set[int] = set()
         for layer in layers:

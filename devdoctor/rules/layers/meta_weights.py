@@ -24,7 +24,9 @@ def on_error(failure: Failure) -> FindingDraft | None:
         held = (
             values.weights(live) if operand.value.kind == "module_like" else [live] if tensors.is_tensor(live) else []
         )
-        is_meta = operand.placement.device == "meta" or any(tensors.placement(each).device == "meta" for each in held)
+        is_meta = operand.placement.device == "meta" or any(
+            tensors.placement(tensor).device == "meta" for tensor in held
+        )
         is_placed = modules.is_module(live) and any(map(libraries.is_offloaded, modules.submodules(live)))
         if not is_meta and not (is_placed and "meta" in failure.symptoms):
             continue

@@ -32,7 +32,7 @@ from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
 
 def on_operand(suspect: Suspect) -> FindingDraft | None:
-    step = next((each for each in suspect.trail if not each.keys and _is_plain(each)), None)
+    step = next((step for step in suspect.trail if not step.keys and _is_plain(step)), None)
     if step is None or not suspect.value.is_tensor:
         return None
     owner, program, binding = trail.owner_of(step), suspect.program, trail.attribute_binding(step.site)
@@ -71,9 +71,9 @@ def _as_buffer(suspect: Suspect, binding: Binding, owner: object) -> FixDraft | 
         target.at(statement), f'{target.at(target.node.value).text}.register_buffer("{name}", '
     )
     patch += text_edits.surround(target.at(statement), "", ", persistent=False)")
-    for each in (found for found in program.inventory if type(found.obj) is type(owner)):
-        path, home = each.path.child(PathKey("attribute", name)), modules.parameters(each.obj)
-        if name in safe_read.fields(each.obj):
+    for instance in (found for found in program.inventory if type(found.obj) is type(owner)):
+        path, home = instance.path.child(PathKey("attribute", name)), modules.parameters(instance.obj)
+        if name in safe_read.fields(instance.obj):
             usual = tensors.placement(home[0]) if home else suspect.goal
             goal = Placement(usual.device) if suspect.aspect == "device" else Placement(dtype=usual.dtype)
             patch += kernel_steps.step(program, "register", path, "{} becomes a buffer", Placement(), "buffer")
@@ -84,18 +84,18 @@ def _as_buffer(suspect: Suspect, binding: Binding, owner: object) -> FixDraft | 
 def _is_only_read(binding: Binding, suspect: Suspect) -> bool:
     """Whether `__init__` assigns it just once, and no other code needs it where it is."""
     name = getattr(binding.target.node, "attr", "")
-    mentions = [each for each in suspect.program.sites_with(name) if getattr(each.node, "attr", None) == name]
+    mentions = [site for site in suspect.program.sites_with(name) if getattr(site.node, "attr", None) == name]
     stores = [
-        each
-        for each in mentions
-        if each.scope.node is binding.target.scope.node and each.node is not binding.target.node
+        site
+        for site in mentions
+        if site.scope.node is binding.target.scope.node and site.node is not binding.target.node
     ]
     outside = [
-        each
-        for each in mentions
-        if each.scope.self_name is None or "numpy" in each.at(nodes.statement(each.node) or each.node).text
+        site
+        for site in mentions
+        if site.scope.self_name is None or "numpy" in site.at(nodes.statement(site.node) or site.node).text
     ]
-    is_assigned_again = any(isinstance(getattr(each.node, "ctx", None), ast.Store) for each in stores)
+    is_assigned_again = any(isinstance(getattr(store.node, "ctx", None), ast.Store) for store in stores)
     return not is_assigned_again and Tolerance(suspect.aspect, suspect.want, {suspect.site.node}).of_all(outside)
 
 

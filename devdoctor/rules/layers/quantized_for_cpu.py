@@ -14,12 +14,12 @@ from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
 
 def on_error(failure: Failure) -> FindingDraft | None:
-    holders = (each for each in failure.operation.module_likes if modules.is_module(each.value.live))
+    models = (operand for operand in failure.operation.module_likes if modules.is_module(operand.value.live))
     model = next(
-        (each for each in holders if any(map(_is_int8_layer, modules.submodules(each.value.live)))),
+        (operand for operand in models if any(map(_is_int8_layer, modules.submodules(operand.value.live)))),
         None,
     )
-    if model is None or all(each.placement.device == "cpu" for each in failure.operation.tensors):
+    if model is None or all(operand.placement.device == "cpu" for operand in failure.operation.tensors):
         return None
     spans = [wording.mark(model.site), wording.mark(trail.creation(model.site), "int8 from here on")]
     advice = FixDraft("Give it CPU inputs, or use the unquantized model on the GPU")

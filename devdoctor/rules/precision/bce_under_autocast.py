@@ -27,19 +27,21 @@ def on_error(failure: Failure) -> FindingDraft | None:
         return None
     callee, statement, patch = site.at(site.node.func), nodes.statement(site.node), Patch()
     if statement and operation.name in ("BCELoss", "binary_cross_entropy"):
-        device = next(filter(None, (each.placement.device for each in operation.tensors)), "cuda").partition(":")[0]
+        device = next(filter(None, (operand.placement.device for operand in operation.tensors)), "cuda").partition(":")[
+            0
+        ]
         plain = f'{spelling.torch_name(site, "autocast")}("{device}", enabled=False)'
-        others = [each for each in ast.walk(statement) if isinstance(each, ast.Call) and each is not site.node]
+        others = [node for node in ast.walk(statement) if isinstance(node, ast.Call) and node is not site.node]
         is_alone = not isinstance(statement, nodes.Loop) and all(
-            wording.is_tensor_method(site.at(each)) for each in others
+            wording.is_tensor_method(site.at(other)) for other in others
         )
         patch = text_edits.wrap_in_block(site.at(statement), f"with {plain}:") if is_alone else Patch()
         patch = patch or text_edits.surround(callee, f"{plain}(", ")")  # a block would take the model's call along
         patch += sum(
             (
-                text_edits.chain(each.site, ".float()")
-                for each in operation.tensors
-                if each.placement.dtype != "float32"
+                text_edits.chain(operand.site, ".float()")
+                for operand in operation.tensors
+                if operand.placement.dtype != "float32"
             ),
             Patch(),
         )

@@ -24,10 +24,10 @@ def on_error(failure: Failure) -> FindingDraft | None:
     site, operation = failure.site, failure.operation
     statement = nodes.statement(site.node)
     region = statement if operation.name == "setitem" and statement else site.node
-    for node in (each.value if isinstance(each, ast.keyword) else each for each in ast.iter_child_nodes(region)):
+    for node in (child.value if isinstance(child, ast.keyword) else child for child in ast.iter_child_nodes(region)):
         number = value_of(site.at(node)).live
         if type(number) in (int, float) and torch.finfo(torch.float16).max < abs(number) < float("inf"):
-            filled = next((each.site for each in operation.tensors if each.placement.dtype != "bool"), None)
+            filled = next((operand.site for operand in operation.tensors if operand.placement.dtype != "bool"), None)
             dtype = (
                 f"{filled.text}.dtype"
                 if filled and nodes.is_reference(filled.node)

@@ -39,22 +39,27 @@ _FULL_PRECISION_ONLY = _ONE_RESULT | _SEVERAL_RESULTS | _NOT_CAST_BACK
 
 def on_error(failure: Failure) -> FindingDraft | None:
     operation, program = failure.operation, failure.program
-    floating = {each.placement.dtype for each in (*operation.operands, *failure.innermost.operands)} & set(
+    floating = {operand.placement.dtype for operand in (*operation.operands, *failure.innermost.operands)} & set(
         tensors.FLOATS
     )
-    dtype = next((each for each in tensors.HALVES if each in floating), None)
+    dtype = next((half for half in tensors.HALVES if half in floating), None)
     is_about_another = re.search(r"not implemented for '(?![\w.]*(?:Half|BFloat16))", failure.message)
     if dtype is None or is_about_another:
         return None
     suspect = next(
-        (wording.needs(failure, each, "float32") for each in operation.operands if each.placement.dtype == dtype), None
+        (
+            wording.needs(failure, operand, "float32")
+            for operand in operation.operands
+            if operand.placement.dtype == dtype
+        ),
+        None,
     )
     if suspect is None:
         return None
     name, device = failure.innermost.name or operation.name or "this operation", suspect.operand.placement.device
     fix, notes = _widen(operation, dtype), []
     for later in lookahead.operations_ahead(program) if fix.patch else ():
-        takes_half = any(each.placement.dtype == dtype for each in later.tensors)
+        takes_half = any(operand.placement.dtype == dtype for operand in later.tensors)
         if later.name in _FULL_PRECISION_ONLY and takes_half and later.site != failure.site:
             fix = FixDraft(fix.label, fix.patch + _widen(later, dtype).patch, fix.caveat)
             notes.append(f"`{later.name}` would fail the same way at line {later.site.line}; the fix covers it.")
@@ -75,15 +80,17 @@ def _cause(suspect: Suspect) -> Site | None:
 
 def _widen(operation: Operation, dtype: str) -> FixDraft:
     site, label = operation.site, f"Compute `{operation.name or 'it'}` in float32"
-    operands = [each for each in operation.tensors if each.placement.dtype in (dtype, None) and not each.keys]
+    operands = [
+        operand for operand in operation.tensors if operand.placement.dtype in (dtype, None) and not operand.keys
+    ]
     if (
-        any(each.placement.dtype == dtype for each in operation.module_likes)
+        any(layer.placement.dtype == dtype for layer in operation.module_likes)
         or operation.name.endswith("_")
         or not operands
     ):
         return FixDraft(label)
-    patch = sum((text_edits.chain(each.site, ".float()") for each in operands), Patch())
-    like = next((f"{each.site.text}.dtype" for each in operands if nodes.is_reference(each.site.node)), None)
+    patch = sum((text_edits.chain(operand.site, ".float()") for operand in operands), Patch())
+    like = next((f"{operand.site.text}.dtype" for operand in operands if nodes.is_reference(operand.site.node)), None)
     back = f".to({like or spelling.torch_name(site, dtype)})"
     above = nodes.parent(site.node)
     if (
@@ -97,12 +104,12 @@ def _widen(operation: Operation, dtype: str) -> FixDraft:
     elif (
         operation.name in _SEVERAL_RESULTS and isinstance(above, ast.Assign) and isinstance(above.targets[0], ast.Tuple)
     ):
-        each = (
+        member = (
             f"t{back} if t.is_floating_point() else t"
             if operation.name.startswith(("lu", "lstsq")) or operation.name.endswith("_ex")
             else f"t{back}"
         )
-        patch += text_edits.surround(site, f"({each} for t in ", ")")
+        patch += text_edits.surround(site, f"({member} for t in ", ")")
     elif operation.name in (*_SEVERAL_RESULTS, *_NOT_CAST_BACK) or not operation.name or operation.name[0].isupper():
         return FixDraft(label, patch, "The result stays in full precision; cast it back if what follows needs that.")
     else:

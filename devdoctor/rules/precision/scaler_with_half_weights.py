@@ -25,7 +25,11 @@ from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 def on_error(failure: Failure) -> FindingDraft | None:
     frame, program = failure.frame_in("torch.amp.grad_scaler"), failure.program
     optimizer = frame and frame.variables.get("optimizer")
-    halved = [each for each in optimizers.parameters(optimizer) if tensors.placement(each).dtype in tensors.HALVES]
+    halved = [
+        parameter
+        for parameter in optimizers.parameters(optimizer)
+        if tensors.placement(parameter).dtype in tensors.HALVES
+    ]
     owner = module_moves.owner_of(halved[0], program) if halved else None
     model = suspects.named(module_moves.lineage_of(owner, program)[-1], program) if owner is not None else None
     if model is None:
@@ -50,7 +54,7 @@ def on_error(failure: Failure) -> FindingDraft | None:
     )
     spans = [
         wording.mark(failure.site, f"{dtype} gradients"),
-        *(wording.mark(each, f"{dtype} from here on") for each in casts[-1:]),
+        *(wording.mark(last, f"{dtype} from here on") for last in casts[-1:]),
     ]
     return FindingDraft(f"`{model.name}` is {dtype}, but a GradScaler needs float32 weights", model.name, spans, [fix])
 

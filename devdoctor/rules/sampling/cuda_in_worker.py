@@ -36,13 +36,13 @@ def on_error(failure: Failure) -> FindingDraft | None:
         return None
     moved = _moves_in_workers(loader)
     made = loaders.construction(loader)
-    needs_workers = made and any(nodes.keyword(made.node, each) for each in _FOR_WORKERS_ONLY)
+    needs_workers = made and any(nodes.keyword(made.node, option) for option in _FOR_WORKERS_ONLY)
     alone = Patch() if needs_workers else loaders.set_option(loader, "num_workers", 0)
     fixes = [
         _move_in_loop(failure.site, loader, moved),
         FixDraft("Load in the kernel's own process", alone, "Loading no longer overlaps with training."),
     ]
-    spans = [wording.mark(loader.site), *(wording.mark(each, "runs in a worker") for each in moved[:1])]
+    spans = [wording.mark(loader.site), *(wording.mark(move, "runs in a worker") for move in moved[:1])]
     return FindingDraft(
         f"The workers of `{loader.name}` use the GPU, which a forked process cannot", loader.name, spans, fixes
     )
@@ -53,17 +53,17 @@ def _moves_in_workers(loader: Operand) -> list[Site]:
     dataset = iteration.underlying_dataset(safe_read.attribute(loader.value.live, "dataset"))
     scope = user_calls.open_function(program, safe_read.attribute(dataset, "__getitem__"), dataset)
     sites = scope.sites() if scope else ()
-    return [each for each in sites if trail.decides(each, "device") and tensors.is_accelerator(value_of(each).device)]
+    return [site for site in sites if trail.decides(site, "device") and tensors.is_accelerator(value_of(site).device)]
 
 
 def _move_in_loop(loop: Site, loader: Operand, moved: list[Site]) -> FixDraft | None:
-    if not isinstance(loop.node, ast.For) or not moved or any(trail.decides(each, "dtype") for each in moved):
+    if not isinstance(loop.node, ast.For) or not moved or any(trail.decides(move, "dtype") for move in moved):
         return None
     patch, first = (
-        sum((text_edits.replace_method(each, "") for each in moved), Patch()),
+        sum((text_edits.replace_method(move, "") for move in moved), Patch()),
         text_edits.first_statement(loop),
     )
-    for name in (each.id for each in ast.walk(loop.node.target) if isinstance(each, ast.Name)):
+    for name in (node.id for node in ast.walk(loop.node.target) if isinstance(node, ast.Name)):
         value = value_of(first.imagine(name))
         if value.kind == "container":
             return None

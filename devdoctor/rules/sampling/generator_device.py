@@ -42,7 +42,7 @@ def on_error(failure: Failure) -> FindingDraft | None:
     if modules.is_generator(generator):
         have = tensors.device_name(generator.device)
     else:
-        have = next((each.device for each in argument_values(made)), "cpu") if made and is_constructed else None
+        have = next((argument.device for argument in argument_values(made)), "cpu") if made and is_constructed else None
     want = _drawn_on(failure.innermost.site)
     if have is None or want is None or have == want:
         return None
@@ -55,7 +55,7 @@ def on_error(failure: Failure) -> FindingDraft | None:
         wording.mark(site, f"a generator on {have}") or wording.mark(failure.site),
         wording.mark(made, f"made for {have}") if made != site else None,
     ]
-    fixes = [each for each in ([redraw, remake] if keeps_stream else [remake, redraw]) if each]
+    fixes = [fix for fix in ([redraw, remake] if keeps_stream else [remake, redraw]) if fix]
     title = f"`{name}` is a generator on {have}, but `{short_text(failure.site).partition('(')[0]}` draws on {want}"
     if failure.library:
         title = f"`{name}` is a generator on {have}, but the draw is on {want}"
@@ -65,15 +65,18 @@ def on_error(failure: Failure) -> FindingDraft | None:
 def _generator(failure: Failure) -> tuple[Site | None, object]:
     """Where the user passes it, and the live generator if there still is one."""
     loader = loaders.failing_loader(failure)
-    owners = [loader, *(suspects.named(each, failure.program) for each in failure.selves())]  # a loader, a sampler
+    owners = [loader, *(suspects.named(obj, failure.program) for obj in failure.selves())]  # a loader, a sampler
     keepers = [
-        each for each in owners if each and modules.is_generator(safe_read.attribute(each.value.live, "generator"))
+        owner for owner in owners if owner and modules.is_generator(safe_read.attribute(owner.value.live, "generator"))
     ]
-    held = [each.variables.get("generator") for each in failure.library]
-    held += [safe_read.attribute(each.value.live, "generator") for each in keepers]
+    held = [frame.variables.get("generator") for frame in failure.library]
+    held += [safe_read.attribute(keeper.value.live, "generator") for keeper in keepers]
     live = next(filter(modules.is_generator, held), None)
-    for call in filter(None, [failure.site, *(trail.creation(each.site) for each in keepers)]):
-        for node in [*getattr(call.node, "args", ()), *(each.value for each in getattr(call.node, "keywords", ()))]:
+    for call in filter(None, [failure.site, *(trail.creation(keeper.site) for keeper in keepers)]):
+        for node in [
+            *getattr(call.node, "args", ()),
+            *(keyword.value for keyword in getattr(call.node, "keywords", ())),
+        ]:
             passed = value_of(call.at(node)).live
             if modules.is_generator(passed) or node is nodes.keyword(call.node, "generator"):
                 return call.at(node), passed if modules.is_generator(passed) else live
@@ -82,7 +85,7 @@ def _generator(failure: Failure) -> tuple[Site | None, object]:
 
 
 def _drawn_on(draw: Site) -> str | None:
-    inputs = [each.placement.device for each in operation_at(draw).tensors]
+    inputs = [operand.placement.device for operand in operation_at(draw).tensors]
     return next(filter(None, [*inputs, value_of(draw).device]), None)
 
 
@@ -125,7 +128,9 @@ def _redraw(draw: Site, have: str, want: str) -> FixDraft | None:
     if not isinstance(draw.node, ast.Call) or operation.name.endswith("_"):
         return None
     inputs = operation.tensors
-    patch = sum((text_edits.chain(each.site, spelling.conversion(draw, "device", have)) for each in inputs), Patch())
+    patch = sum(
+        (text_edits.chain(operand.site, spelling.conversion(draw, "device", have)) for operand in inputs), Patch()
+    )
     if not inputs or operation.name in torch_names.FACTORIES:
         patch = text_edits.set_keyword(draw, "device", spelling.device(draw, have))
     # Someone who made a GPU generator wants the numbers there, if what follows can take them.

@@ -21,25 +21,27 @@ from devdoctor.repair.propose.patch import Patch
 
 
 def failing_loader(failure: Failure) -> Operand | None:
-    frames = (each.variables.get("self") for each in failure.library if each.module == "torch.utils.data.dataloader")
-    iterators = [each for each in frames if each is not None]
-    samplers = [safe_read.attribute(each, "_index_sampler") for each in iterators]
+    frames = (frame.variables.get("self") for frame in failure.library if frame.module == "torch.utils.data.dataloader")
+    iterators = [obj for obj in frames if obj is not None]
+    samplers = [safe_read.attribute(iterator, "_index_sampler") for iterator in iterators]
     region = failure.site.node.iter if isinstance(failure.site.node, ast.For) else failure.site.node
     written = [
-        failure.site.at(each) for each in ast.walk(region) if isinstance(each, ast.Name | ast.Attribute | ast.Subscript)
+        failure.site.at(node) for node in ast.walk(region) if isinstance(node, ast.Name | ast.Attribute | ast.Subscript)
     ]
     candidates = [Operand(site, value_of(site), "self") for site in written] + all_loaders(failure.program)
-    for each in candidates:
-        if safe_read.is_a(loader := each.value.live, DataLoader):
+    for candidate in candidates:
+        if safe_read.is_a(loader := candidate.value.live, DataLoader):
             own = [loader, safe_read.attribute(loader, "batch_sampler"), safe_read.attribute(loader, "sampler")]
             if any(mine is theirs for mine in own for theirs in (*iterators, *samplers)):
-                return each
+                return candidate
     return None
 
 
 def all_loaders(program: Program) -> list[Operand]:
-    found: dict[int, Any] = {id(each.obj): each.obj for inventory in program.inventories for each in inventory}
-    named = (suspects.named(each, program) for each in found.values() if safe_read.is_a(each, DataLoader))
+    found: dict[int, Any] = {
+        id(reference.obj): reference.obj for inventory in program.inventories for reference in inventory
+    }
+    named = (suspects.named(obj, program) for obj in found.values() if safe_read.is_a(obj, DataLoader))
     return list(filter(None, named))
 
 

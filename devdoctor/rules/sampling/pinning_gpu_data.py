@@ -32,9 +32,9 @@ def on_error(failure: Failure) -> FindingDraft | None:
     loader = loaders.failing_loader(failure)
     if loader is None or not _pins(loader):
         return None
-    others = [each for each in loaders.all_loaders(failure.program) if _pins(each) and _yields_gpu_data(each)]
+    others = [other for other in loaders.all_loaders(failure.program) if _pins(other) and _yields_gpu_data(other)]
     patch = loaders.set_option(loader, "pin_memory", False)
-    patch += sum((loaders.set_option(each, "pin_memory", False) for each in others if patch), Patch())
+    patch += sum((loaders.set_option(other, "pin_memory", False) for other in others if patch), Patch())
     made = loaders.construction(loader)
     option = made and nodes.keyword(made.node, "pin_memory")
     spans = [
@@ -55,7 +55,7 @@ def _pins(loader: Operand) -> bool:
 
 def _yields_gpu_data(loader: Operand) -> bool:
     return any(
-        tensors.is_accelerator(each.device) for _, each in iteration.element_of(loader.value, loader.site).leaves()
+        tensors.is_accelerator(leaf.device) for _, leaf in iteration.element_of(loader.value, loader.site).leaves()
     )
 
 

@@ -25,10 +25,10 @@ _ENOUGH = 1e-4
 
 def on_audit(program: Program) -> Iterator[FindingDraft]:
     for found in program.audited.optimizers():
-        if all(each.dtype != "float16" for each in tensors.census(optimizers.parameters(found.obj))):
+        if all(placement.dtype != "float16" for placement in tensors.census(optimizers.parameters(found.obj))):
             continue
         affected = [index for index, group in enumerate(optimizers.groups(found.obj)) if _underflows(group)]
-        has_stepped = any(tensors.placement(each.tensor).dtype == "float16" for each in optimizers.state(found.obj))
+        has_stepped = any(tensors.placement(entry.tensor).dtype == "float16" for entry in optimizers.state(found.obj))
         if not affected or (not has_stepped and training.is_over(optimizers.parameters(found.obj)[0], program)):
             continue
         made = training.construction(found.obj, program)
@@ -49,9 +49,9 @@ def on_audit(program: Program) -> Iterator[FindingDraft]:
 
 def _underflows(group: dict[str, object]) -> bool:
     eps = group.get("eps")
-    trained = (each for each in optimizers.parameters_of(group) if tensors.read(each, "requires_grad"))
+    trained = (parameter for parameter in optimizers.parameters_of(group) if tensors.read(parameter, "requires_grad"))
     is_tiny = type(eps) is float and eps <= _ROUNDS_TO_ZERO and not group.get("fused")  # fused kernels work in float32
-    return is_tiny and any(tensors.placement(each).dtype == "float16" for each in trained)
+    return is_tiny and any(tensors.placement(parameter).dtype == "float16" for parameter in trained)
 
 
 RULE = Rule(__name__, on_audit=on_audit)

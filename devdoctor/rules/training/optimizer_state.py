@@ -31,7 +31,7 @@ from devdoctor.rules.training import training
 
 
 def on_error(failure: Failure) -> FindingDraft | None:
-    running = [each for each in failure.selves() if modules.is_optimizer(each)]
+    running = [obj for obj in failure.selves() if modules.is_optimizer(obj)]
     optimizer = running[-1] if running else failure.site.scope.instance
     operand = suspects.named(optimizer, failure.program) if modules.is_optimizer(optimizer) else None
     return _draft(optimizer, operand.site, failure.program, failure) if operand else None
@@ -51,9 +51,9 @@ def _draft(
         return None
     stray = next(
         (
-            each
-            for each in optimizers.state(optimizer)
-            if not tensors.is_at(each.tensor, each.home(tensors.placement(each.parameter)))
+            entry
+            for entry in optimizers.state(optimizer)
+            if not tensors.is_at(entry.tensor, entry.home(tensors.placement(entry.parameter)))
         ),
         None,
     )
@@ -64,7 +64,7 @@ def _draft(
     if not failure and aspect == "dtype" and have.dtype == "float32" and want.dtype in tensors.HALVES:
         return None  # some optimizers keep full-precision state for half-precision weights
     name = name or (site.text if site else "")
-    states = [wording.state(aspect, getattr(each, aspect)) for each in (have, want)]
+    states = [wording.state(aspect, getattr(placement, aspect)) for placement in (have, want)]
     owner = module_moves.owner_of(stray.parameter, program)
     move = next(reversed(module_moves.moves_of(owner, aspect, program)), None) if owner is not None else None
     patch = _edit(site, move, program) if site else Patch()
@@ -84,8 +84,8 @@ def _draft(
 
 def _made(optimizer: object, site: Site) -> Site | None:
     loads = site.scope.program.calls("load_state_dict")
-    own = [each for each in loads if value_of(each.at(nodes.receiver(each.node) or each.node)).live is optimizer]
-    return next(reversed([each for each in own if site.scope.program.has_run(each)]), None) or trail.creation(site)
+    own = [load for load in loads if value_of(load.at(nodes.receiver(load.node) or load.node)).live is optimizer]
+    return next(reversed([load for load in own if site.scope.program.has_run(load)]), None) or trail.creation(site)
 
 
 def _edit(site: Site, move: Site | None, program: Program) -> Patch:
@@ -93,7 +93,7 @@ def _edit(site: Site, move: Site | None, program: Program) -> Patch:
     optimizer = value_of(site).live
     statement = move and nodes.statement(move.node)
     if move and statement and not nodes.loops_around(statement) and isinstance(statement, ast.Expr | ast.Assign):
-        local = [str(link.path) for each in program.inventories for link in each.links(optimizer)]
+        local = [str(link.path) for inventory in program.inventories for link in inventory.links(optimizer)]
         for name in (site.text, *local):
             if value_of(move.at(statement).imagine(name)).live is optimizer and spelling.is_defined(
                 move.at(statement), name
@@ -107,9 +107,9 @@ def _edit(site: Site, move: Site | None, program: Program) -> Patch:
 
 def _rewind(optimizer: object, failure: Failure) -> Patch:
     """`step()` counts before it computes. Its own source says which counters it had advanced when it failed."""
-    frames = (each for each in reversed(failure.library) if each.module.startswith("torch.optim."))
+    frames = (outer for outer in reversed(failure.library) if outer.module.startswith("torch.optim."))
     frame = next(
-        (each for each in frames if each.function.startswith(("_single_tensor", "_multi_tensor", "_fused"))), None
+        (outer for outer in frames if outer.function.startswith(("_single_tensor", "_multi_tensor", "_fused"))), None
     )
     site = frame and frame.site(failure.program)
     path = failure.program.inventory.path(optimizer)
@@ -125,11 +125,11 @@ def _rewind(optimizer: object, failure: Failure) -> Patch:
             else None
         )
         if isinstance(added, ast.Name) and "step" in added.id and nodes.end(node) <= nodes.start(site.node):
-            advanced.update(id(each.obj) for each in modules.tensors_in(frame.variables.get(added.id)))
+            advanced.update(id(reference.obj) for reference in modules.tensors_in(frame.variables.get(added.id)))
     counters = [
-        path.child(*each.keys)
-        for each in optimizers.state(optimizer)
-        if each.name == "step" and id(each.tensor) in advanced
+        path.child(*entry.keys)
+        for entry in optimizers.state(optimizer)
+        if entry.name == "step" and id(entry.tensor) in advanced
     ]
     summary = "{} no longer counts the step that failed"
     return kernel_steps.step(failure.program, "rewind", path, summary, Placement(), *counters) if counters else Patch()

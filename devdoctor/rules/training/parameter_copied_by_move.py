@@ -28,11 +28,11 @@ from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
 
 def on_error(failure: Failure) -> FindingDraft | None:
-    copies = [each for each in failure.operation.tensors if _source_of(each.value.live) is not None]
+    copies = [operand for operand in failure.operation.tensors if _source_of(operand.value.live) is not None]
     if not copies:
         return None
-    found = [_repair(suspects.named(each.value.live, failure.program) or each) for each in copies]
-    patch = sum((each for _, each in found), Patch()) if all(each for _, each in found) else Patch()
+    found = [_repair(suspects.named(copy.value.live, failure.program) or copy) for copy in copies]
+    patch = sum((repair for _, repair in found), Patch()) if all(repair for _, repair in found) else Patch()
     name = (suspects.named(copies[0].value.live, failure.program) or copies[0]).name
     spans = [wording.mark_operand(copies[0], failure.site), wording.mark(found[0][0], "this returns a copy")]
     return FindingDraft(

@@ -29,7 +29,7 @@ def on_audit(program: Program) -> Iterator[FindingDraft]:
         meant = training.given_to(made, only_whole=not orphans) if made else []
         for model in meant or (_by_gradients(program) if orphans else ()):
             missing = training.unoptimized(model.obj, program)
-            has_gradients = any(tensors.gradient(each) is not None for each in missing)
+            has_gradients = any(tensors.gradient(parameter) is not None for parameter in missing)
             if has_gradients or (missing and orphans and not training.is_over(missing[0], program)):
                 yield _draft(optimizer, model, made, missing, program)
 
@@ -38,7 +38,9 @@ def _by_gradients(program: Program) -> list[Reference]:
     """With no source to say which model was meant, it is one that gets gradients and no updates."""
     models = program.inventory.models()
     return [
-        each for each in models if any(tensors.gradient(p) is not None for p in training.unoptimized(each.obj, program))
+        model
+        for model in models
+        if any(tensors.gradient(p) is not None for p in training.unoptimized(model.obj, program))
     ][:1]
 
 
@@ -86,7 +88,7 @@ def _replacement(made: Site, model: Reference, program: Program) -> Site | None:
         return None
     later = [cell for cell in program.cells[program.cells.index(made.scope) :] if model.path.root in cell.source.text]
     found = None
-    for site in (each for cell in later for each in cell.sites()):
+    for site in (site for cell in later for site in cell.sites()):
         node = site.node
         written = (
             node.targets[0] if isinstance(node, ast.Assign) else node.value if isinstance(node, ast.Expr) else None

@@ -39,9 +39,9 @@ def unoptimized(module: object, program: Program) -> list[Any]:
     if held.issuperset(map(id, own)):
         return []
     return [
-        each
-        for each in own
-        if id(each) not in held and tensors.read(each, "requires_grad") and tensors.read(each, "is_leaf")
+        parameter
+        for parameter in own
+        if id(parameter) not in held and tensors.read(parameter, "requires_grad") and tensors.read(parameter, "is_leaf")
     ]
 
 
@@ -54,15 +54,15 @@ def given_to(made: Site, *, only_whole: bool) -> list[Reference]:
     if given is None:
         return []
     parts = [given] if only_whole and "requires_grad" not in made.at(given).text else list(ast.walk(given))
-    owners = [nodes.receiver(each) for each in parts if nodes.called_name(each) == "parameters"]
-    owners += [member for each in parts if isinstance(each, ast.List | ast.Tuple) for member in each.elts]
-    written = (made.at(each) for each in owners if each and nodes.is_reference(each))
-    now = (value_of(each if made.scope.function else program.now.imagine(each.text)).live for each in written)
+    owners = [nodes.receiver(part) for part in parts if nodes.called_name(part) == "parameters"]
+    owners += [member for part in parts if isinstance(part, ast.List | ast.Tuple) for member in part.elts]
+    written = (made.at(owner) for owner in owners if owner and nodes.is_reference(owner))
+    now = (value_of(site if made.scope.function else program.now.imagine(site.text)).live for site in written)
     return [
         link
-        for each in now
-        if modules.is_module(each) or tensors.is_tensor(each)
-        for link in program.inventory.links(each)[:1]
+        for obj in now
+        if modules.is_module(obj) or tensors.is_tensor(obj)
+        for link in program.inventory.links(obj)[:1]
     ]
 
 
@@ -73,15 +73,15 @@ def stepped_beside(module: object, program: Program) -> Reference | None:
             if isinstance(statement, nodes.Function | ast.ClassDef):
                 continue
             made = user_calls.made_under(Site(cell, statement))
-            callees = [value_of(each.at(each.node.func)).live for each in made if isinstance(each.node, ast.Call)]
-            steps = [each for each in made if nodes.called_name(each.node) == "step"]
+            callees = [value_of(call.at(call.node.func)).live for call in made if isinstance(call.node, ast.Call)]
+            steps = [call for call in made if nodes.called_name(call.node) == "step"]
             stepped = [
-                value_of(each.at(node)).live
-                for each in steps
-                for node in (nodes.receiver(each.node), nodes.argument(each.node, 0, "optimizer"))
+                value_of(step.at(node)).live
+                for step in steps
+                for node in (nodes.receiver(step.node), nodes.argument(step.node, 0, "optimizer"))
                 if node
             ]
-            optimizer = next((each for each in stepped if modules.is_optimizer(each)), safe_read.MISSING)
-            if any(each is module for each in callees) and (links := program.inventory.links(optimizer)):
+            optimizer = next((obj for obj in stepped if modules.is_optimizer(obj)), safe_read.MISSING)
+            if any(callee is module for callee in callees) and (links := program.inventory.links(optimizer)):
                 return links[0]
     return None

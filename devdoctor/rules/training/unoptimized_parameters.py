@@ -28,13 +28,15 @@ def on_audit(program: Program) -> Iterator[FindingDraft]:
         missing, name = training.unoptimized(model.obj, program), str(model.path)
         if not missing:
             continue
-        trainable = [each for each in modules.parameters(model.obj) if tensors.read(each, "requires_grad")]
-        if len(missing) < len(trainable) or all(tensors.gradient(each) is None for each in missing):
+        trainable = [
+            parameter for parameter in modules.parameters(model.obj) if tensors.read(parameter, "requires_grad")
+        ]
+        if len(missing) < len(trainable) or all(tensors.gradient(parameter) is None for parameter in missing):
             continue
         # Code that asks for its parameters has given them to some optimizer, or sets them by other means.
         asked = program.calls("parameters", "named_parameters", "load_state_dict")
         if safe_read.attribute(model.obj, "training") is not True or any(
-            value_of(each.at(nodes.receiver(each.node) or each.node)).live is model.obj for each in asked
+            value_of(call.at(nodes.receiver(call.node) or call.node)).live is model.obj for call in asked
         ):
             continue
         optimizer = training.stepped_beside(model.obj, program)

@@ -34,35 +34,39 @@ def on_operand(suspect: Suspect) -> FindingDraft | None:
     if not _is_layer(live) or program.inventory.parent_module(live) is not None:
         return None
     links = (link for inventory in program.inventories for link in inventory.links(live))
-    holder = next((link.parent for link in links if link.parent and _is_plain_container(link.parent)), None)
-    if holder is None:
+    collection = next((link.parent for link in links if link.parent and _is_plain_container(link.parent)), None)
+    if collection is None:
         return None
-    name, cause, fix = _registration(holder, program, suspect.goal)
-    title = f"The layers in `{name}` are {wording.states(suspect)[0]}: `.to()` skips a plain {_kind(holder)}"
+    name, cause, fix = _registration(collection, program, suspect.goal)
+    title = f"The layers in `{name}` are {wording.states(suspect)[0]}: `.to()` skips a plain {_kind(collection)}"
     return wording.about(suspect, [fix], title=title, cause=cause, culprit=name)
 
 
 def on_audit(program: Program) -> Iterator[FindingDraft]:
     optimized = training.optimized(program.inventory)
-    for holder in filter(_is_plain_container, program.audited.loose):
+    for collection in filter(_is_plain_container, program.audited.loose):
         # A layer that is also held elsewhere, frozen, in eval mode or optimized by hand is in the list on purpose.
         hidden = [
-            each
-            for each in safe_read.values(holder.obj, MAX_ITEMS)
-            if _is_layer(each)
-            and len(program.audited.links(each)) == 1
-            and safe_read.attribute(each, "training") is not False
+            member
+            for member in safe_read.values(collection.obj, MAX_ITEMS)
+            if _is_layer(member)
+            and len(program.audited.links(member)) == 1
+            and safe_read.attribute(member, "training") is not False
         ]
-        held = [each for layer in hidden for each in (modules.parameters(layer) or [layer]) if tensors.is_tensor(each)]
+        held = [
+            tensor for layer in hidden for tensor in (modules.parameters(layer) or [layer]) if tensors.is_tensor(tensor)
+        ]
         if any(
-            tensors.read(each, "requires_grad") and id(each) not in optimized and len(program.audited.links(each)) == 1
-            for each in held
+            tensors.read(tensor, "requires_grad")
+            and id(tensor) not in optimized
+            and len(program.audited.links(tensor)) == 1
+            for tensor in held
         ):
-            assert holder.parent
+            assert collection.parent
             name, cause, fix = _registration(
-                holder, program, Placement(values.usual_placement(values.weights(holder.parent.obj)).device)
+                collection, program, Placement(values.usual_placement(values.weights(collection.parent.obj)).device)
             )
-            title = f"The layers in `{name}` are neither trained nor saved: a plain {_kind(holder)} hides them"
+            title = f"The layers in `{name}` are neither trained nor saved: a plain {_kind(collection)} hides them"
             yield FindingDraft(title, name, [cause], [fix], severity="warning")
 
 
@@ -80,18 +84,18 @@ def _is_plain_container(found: Reference) -> bool:
     )
 
 
-def _kind(holder: Reference) -> str:
-    return safe_read.class_name(type(holder.obj))
+def _kind(collection: Reference) -> str:
+    return safe_read.class_name(type(collection.obj))
 
 
-def _registration(holder: Reference, program: Program, goal: Placement) -> tuple[str, Span | None, FixDraft]:
-    operand = suspects.named(holder.obj, program)
+def _registration(collection: Reference, program: Program, goal: Placement) -> tuple[str, Span | None, FixDraft]:
+    operand = suspects.named(collection.obj, program)
     binding = trail.attribute_binding(operand.site) if operand else None
-    members = safe_read.items(holder.obj)
+    members = safe_read.items(collection.obj)
     family = "Module" if modules.is_module(members[0][1]) else "Parameter"
-    container = family + ("Dict" if safe_read.as_dict(holder.obj) is not None else "List")
-    label, name = f"Register them in an `nn.{container}`", str(holder.path)
-    is_uniform = all(_is_layer(each) and modules.is_module(each) == (family == "Module") for _, each in members)
+    container = family + ("Dict" if safe_read.as_dict(collection.obj) is not None else "List")
+    label, name = f"Register them in an `nn.{container}`", str(collection.path)
+    is_uniform = all(_is_layer(member) and modules.is_module(member) == (family == "Module") for _, member in members)
     has_names = container.endswith("List") or all(
         type(key.name) is str
         and key.kind == "item"
@@ -101,9 +105,11 @@ def _registration(holder: Reference, program: Program, goal: Placement) -> tuple
     )
     if not binding or not binding.value or binding.indices or not is_uniform or not has_names:
         return name, wording.mark(binding.target if binding else None), FixDraft(label)
-    assert holder.parent
-    caveat = "Checkpoints from before this fix lack these layers' weights." * bool(program.calls("load_state_dict"))
-    value, owner = binding.value, holder.parent.obj
+    assert collection.parent
+    caveat = ""
+    if program.calls("load_state_dict"):
+        caveat = "Checkpoints from before this fix lack these layers' weights."
+    value, owner = binding.value, collection.parent.obj
     wrapper = spelling.torch_name(value, f"nn.{container}")
     tail = (
         spelling.conversion(value, "device", goal.device)
@@ -122,18 +128,22 @@ def _registration(holder: Reference, program: Program, goal: Placement) -> tuple
         else text_edits.surround(value, f"{wrapper}({bare[0]}", f"{bare[1]}){tail}")
     )
     patch += sum(
-        (_live(each, holder, container, program) for each in program.inventory if type(each.obj) is type(owner)),
+        (
+            _live(instance, collection, container, program)
+            for instance in program.inventory
+            if type(instance.obj) is type(owner)
+        ),
         Patch(),
     )
     return (
         name,
-        wording.mark(value, f"a plain {_kind(holder)}"),
+        wording.mark(value, f"a plain {_kind(collection)}"),
         FixDraft(f"{label}, and train them with the rest", patch, caveat),
     )
 
 
-def _live(owner: Reference, holder: Reference, container: str, program: Program) -> Patch:
-    path, model = owner.path.child(holder.key), module_moves.lineage_of(owner.obj, program)[-1]
+def _live(owner: Reference, collection: Reference, container: str, program: Program) -> Patch:
+    path, model = owner.path.child(collection.key), module_moves.lineage_of(owner.obj, program)[-1]
     patch = kernel_steps.step(program, "register", path, f"{{}} becomes a {container}", Placement(), container)
     weights = modules.parameters(model)
     home = values.usual_placement(weights)

@@ -64,7 +64,7 @@ def _is_invariant(site: Site, depth: int) -> bool:
         is_remade = binding.target.scope.function is not None or bool(nodes.loops_around(binding.statement))
         return not is_remade or _is_invariant(binding.value, depth + 1)
     if not isinstance(node, ast.Call):
-        return all(_is_invariant(site.at(each), depth) for each in ast.iter_child_nodes(node))
+        return all(_is_invariant(site.at(child), depth) for child in ast.iter_child_nodes(node))
     name, data = operation_at(site).name or nodes.called_name(node), nodes.argument(node, 0, "data")
     if name in _MADE_FROM_NOTHING and operation_at(site).name:
         return True
@@ -81,8 +81,8 @@ def _is_state(site: Site) -> bool:
         return False
     own = bindings.binding_at(site.at(target))
     is_rebound = any(
-        nodes.start(each.statement) > nodes.start(own.statement)
-        for each in bindings.own_bindings(site.scope).get(target.id, ())
+        nodes.start(binding.statement) > nodes.start(own.statement)
+        for binding in bindings.own_bindings(site.scope).get(target.id, ())
     )
     return is_rebound or any(map(aliasing.is_write, bindings.uses(own)))
 

@@ -67,7 +67,7 @@ def _source_of(site: Site, downloads: dict[ast.AST, Site], depth: int) -> Site |
         inputs = [node.func]  # a method of the array itself still counts
     if isinstance(node, ast.Attribute) and node.attr in ("shape", "size", "dtype", "ndim"):
         return None
-    return next(filter(None, (_source_of(site.at(each), downloads, depth or 1) for each in inputs)), None)
+    return next(filter(None, (_source_of(site.at(child), downloads, depth or 1) for child in inputs)), None)
 
 
 def _is_arithmetic(function: Site) -> bool:

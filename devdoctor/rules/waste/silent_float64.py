@@ -29,11 +29,11 @@ from devdoctor.rules.rule import FindingDraft, Rule
 
 def on_trace(program: Program) -> Iterator[FindingDraft]:
     for site, tally in from_trace.by_line(program, "promotion"):
-        want = next(each for seen in tally.call.operands if (each := seen.placement.dtype) in tensors.FLOATS[:-1])
+        want = next(dtype for seen in tally.call.operands if (dtype := seen.placement.dtype) in tensors.FLOATS[:-1])
         operands = [from_trace.as_operand(*pair) for pair in from_trace.written(tally.call, site)] or operation_at(
             site
         ).tensors
-        wide = next((each for each in operands if each.placement.dtype == "float64"), None)
+        wide = next((operand for operand in operands if operand.placement.dtype == "float64"), None)
         suspect = Suspect(wide, "dtype", want or "", "", site) if wide else None
         is_in_library = tally.call.line is not None and tally.call.line.inside not in ("", "torch")
         if _is_chosen(suspect) if suspect else is_in_library:
@@ -57,9 +57,9 @@ def _is_chosen(suspect: Suspect) -> bool:
     if not isinstance(node := suspect.site.node, ast.Attribute):
         return False
     statements = (
-        each for each in suspect.program.sites_with(node.attr) if isinstance(each.node, ast.Assign | ast.Expr)
+        site for site in suspect.program.sites_with(node.attr) if isinstance(site.node, ast.Assign | ast.Expr)
     )
-    return any(re.search(rf"(?s)\b{node.attr}\b.*(float64|double)", each.text) for each in statements)
+    return any(re.search(rf"(?s)\b{node.attr}\b.*(float64|double)", statement.text) for statement in statements)
 
 
 RULE = Rule(__name__, on_trace=on_trace)
