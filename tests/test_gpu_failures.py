@@ -56,7 +56,7 @@ outputs = [checkpoint(block, torch.ones(9, device="cuda", requires_grad=True), u
 def test_after_an_assert_later_errors_get_one_line(kernel):
     kernel.ok("table = nn.Embedding(3, 2).cuda()")
     assert kernel.run("table(torch.tensor([1], device='cuda') + 5).sum().item()")
-    assert "probably innocent" in kernel.cards[0] and "restart" in kernel.cards[0]
+    assert "the cause is probably earlier" in kernel.cards[0] and "restart" in kernel.cards[0]
     assert kernel.run("torch.ones(1, device='cuda')")
     assert kernel.cards == ["CUDA has been unusable since the device-side assert; restart the kernel."]
     kernel.ok("%devcheck")
@@ -93,4 +93,4 @@ def test_hidden_devices_and_a_card_without_kernels(kernel):
     assert "`CUDA_VISIBLE_DEVICES=` hides it" in kernel.cards[0]
     kernel.ok("torch.ones(1).cuda(); torch.cuda.get_arch_list = lambda: ['sm_80', 'sm_90']")
     kernel.run("backend.fail('CUDA error: no kernel image is available for execution on the device')")
-    assert "has no kernels for the Simulated T4 (sm_75)" in kernel.cards[0] and "sm_80, sm_90" in kernel.cards[0]
+    assert "does not support the Simulated T4 (sm_75)" in kernel.cards[0] and "sm_80, sm_90" in kernel.cards[0]

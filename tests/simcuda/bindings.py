@@ -105,7 +105,7 @@ def _new_storage(cls: type, *args: object, **kwargs: object) -> torch.UntypedSto
 
 
 def _enable_legacy_tensor_types() -> None:
-    """Clear the flag by which a CPU build refuses `torch.cuda.FloatTensor` and its kin."""
+    """Clear the flag by which a CPU build refuses types such as `torch.cuda.FloatTensor`."""
     pointer = ctypes.sizeof(ctypes.c_void_p)
     for tensor_type in [cls for cls in torch._tensor_classes if cls.is_cuda]:
         # The C struct is {PyTypeObject, dtype*, layout*, bool is_cuda, ...}.

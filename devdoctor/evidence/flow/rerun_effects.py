@@ -32,7 +32,7 @@ def _effects(scope: Scope, cell: Scope, depth: int) -> Iterator[tuple[Site, str]
     for site in scope.sites():
         is_running = site.node is scope.now
         if (stream := _stream(site)) and _has_begun(site) and _outlives(stream, cell):
-            yield stream, "has been advanced, and would go on from there"
+            yield stream, "is partly used, and would continue from there"
         if not is_running and not (isinstance(site.node, ast.stmt | ast.Call) and _may_have_run(site)):
             continue
         if not is_running and (note := _effect(site, cell)):

@@ -99,7 +99,7 @@ def layer_name(module: object) -> str:
 
 
 def legacy_type(obj: object) -> tuple[bool, torch.dtype] | None:
-    """For `torch.cuda.FloatTensor` and its kin: whether it is on CUDA, and its dtype."""
+    """For a type such as `torch.cuda.FloatTensor`: whether it is on CUDA, and its dtype."""
     if type(obj) is not type(torch.FloatTensor):
         return None
     return obj.is_cuda, obj.dtype

@@ -29,7 +29,7 @@ class Parsed:
     tree: ast.Module
     python: str  # the text with its magics overwritten
     magic_lines: frozenset[int]
-    timed: tuple[str, ...]  # the code that `%time` and its kin compile by themselves
+    timed: tuple[str, ...]  # the code that `%time` and `%timeit` compile by themselves
 
 
 @functools.lru_cache(maxsize=1024)

@@ -60,7 +60,7 @@ def _record_numbers_in(site: Site, keys: trail.Keys) -> Patch | None:
     for added, method in additions:
         if value_of(added).kind != "number":
             patch += text_edits.chain(added, _TO_NUMBERS[method])
-    summary = "{} keeps its values as numbers, and lets go of their graphs"
+    summary = "{} keeps its values as numbers, and frees their graphs"
     return patch + kernel_steps.step(program, "tolist", program.inventory.path(members), summary)
 
 

@@ -56,7 +56,7 @@ def adopt(program: Program, optimizer: Reference, newcomer: ObjectPath, *, like:
     groups = (map(id, optimizers.parameters_of(group)) for group in optimizers.groups(optimizer.obj))
     index = next((index for index, held in enumerate(groups) if not peers.isdisjoint(held)), 0)
     return step(
-        program, "adopt", optimizer.path, f"{{}} takes on the parameters of `{newcomer}`", _NOWHERE, index, newcomer
+        program, "adopt", optimizer.path, f"{{}} also gets the parameters of `{newcomer}`", _NOWHERE, index, newcomer
     )
 
 

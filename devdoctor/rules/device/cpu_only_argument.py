@@ -1,6 +1,6 @@
 """An argument that must be on the CPU was moved to the GPU with the rest.
 
-Sequence lengths for packing, split points and saved generator states are read by the host.
+Sequence lengths for packing, split points and saved generator states are read by the CPU.
 
     pack_padded_sequence(embedded, lengths.cpu())
 """

@@ -55,7 +55,7 @@ def on_error(failure: Failure) -> FindingDraft | None:
     fix = FixDraft(
         f"Run that statement with {want} as the default device",
         patch,
-        f"Whatever it makes without a device, its result perhaps, will be on {want}.",
+        f"Whatever it makes without a device will be on {want}. That may include its result.",
     )
     spans = [
         wording.mark(site),

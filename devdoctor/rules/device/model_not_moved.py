@@ -5,7 +5,7 @@ Each module has to be moved by itself: a loss's class weights and a metric's cou
 
     model = Net().to(device)
 
-The fix moves the live module in place, so its weights and its optimizer's hold on them survive.
+The fix moves the live module in place, so it keeps its weights, and its optimizer still updates them.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ def on_operand(suspect: Suspect) -> FindingDraft | None:
         return wording.about(suspect, [advice], notes=["It is quantized or offloaded, so `.to()` cannot move it."])
     last = module_moves.last_move_to(module, suspect.aspect, suspect.have, suspect.program)
     cause = wording.mark(last, f"this leaves it {wording.states(suspect)[0]}")
-    caveat = f"You put it on {suspect.have} yourself; this takes it that you need it back." if last else ""
+    caveat = f"You put it on {suspect.have} yourself; this assumes that you need it back." if last else ""
     never = "never moved after this" if suspect.aspect == "device" else ""
     return wording.about(
         suspect,

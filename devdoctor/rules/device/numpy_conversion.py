@@ -6,7 +6,7 @@ matplotlib, pandas and scikit-learn convert their arguments too, and so does a l
     history.append(loss.item())
 
 The fix converts a copy, so training goes on as before. For a list of scalars it records numbers instead, which also
-lets go of their graphs. bfloat16 goes to float32, because float16 has a smaller range.
+frees their graphs. bfloat16 goes to float32, because float16 has a smaller range.
 """
 
 from __future__ import annotations

@@ -35,7 +35,7 @@ def on_error(failure: Failure) -> FindingDraft | None:
     base = failure.operation.operand("self")
     if taker == "indexing" and base and _may_be_mask(operand, base):
         suspect = wording.needs(failure, operand, "bool", taker)
-        caveat = "It holds only 0 and 1, so this takes it for a mask. As int64 it would pick rows 0 and 1."
+        caveat = "It holds only 0 and 1, so this assumes that it is a mask. As int64 it would pick rows 0 and 1."
     return wording.about(
         suspect, [wording.conversion_fix(suspect, convert(suspect), caveat)], title=title, cause=wording.origin(suspect)
     )

@@ -38,7 +38,9 @@ def _loss(suspect: Suspect) -> str:
     if torch.finfo(getattr(torch, suspect.want)).max < (largest := tensors.largest(suspect.value.live)) < math.inf:
         return f"Its values reach {largest:.3g}, which {suspect.want} cannot hold."
     if "int" in suspect.have and operation_at(suspect.met_at).name not in torch_names.LOSSES:
-        return "This takes the integers for quantities. If they are ids or classes, they need an embedding instead."
+        return (
+            "This assumes that the integers are quantities. If they are ids or classes, they need an embedding instead."
+        )
     return ""
 
 

@@ -4,7 +4,7 @@
 
     scores = scores.masked_fill(mask.bool(), float("-inf"))
 
-A mask of zeros and ones is cast where it is used. Check its sense: `masked_fill` fills where the mask is true.
+A mask of zeros and ones is cast where it is used. Check its meaning: `masked_fill` fills where the mask is true.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ def on_error(failure: Failure) -> FindingDraft | None:
     if isinstance(masks[0].role, str) and "_mask" in masks[0].role and failure.operation.module_likes:
         caveat = "In torch's attention layers true means hidden. If your 1 means a real token, use `mask == 0`."
     if failure.operation.name.startswith("bit"):
-        caveat = "Check the operator first: `&` and `|` bind tighter than `==`, and `^` is no power."
+        caveat = "Check the operator first: `&` and `|` are computed before `==`, and `^` does not raise to a power."
     first = suspects[0]
     fix = FixDraft(
         f"Cast `{first.name}` to bool where it is used", sum((cast.patch for cast in casts if cast), Patch()), caveat

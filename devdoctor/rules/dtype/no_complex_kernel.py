@@ -1,4 +1,4 @@
-"""An operation is not defined, or has no kernel, for complex numbers.
+"""An operation is not defined, or not implemented, for complex numbers.
 
 Complex numbers have no order, so `max`, `relu` and `clamp` mean nothing for them, and real layers cannot take them.
 `.float()` would silently drop the imaginary part. Choose what you mean: `z.abs()`, `z.real`, or

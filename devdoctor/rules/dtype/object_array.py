@@ -37,7 +37,9 @@ def on_error(failure: Failure) -> FindingDraft | None:
         flat = sys.modules["numpy"].ndarray.__dict__["flat"].__get__(array.live)
         fix = _for_members(site, list(itertools.islice(flat, _SAMPLE)))
     else:
-        fix = _cast(site, "float32", "This takes every column for a number that float32 can hold; text would fail.")
+        fix = _cast(
+            site, "float32", "This assumes that every column holds numbers that fit in float32. Text would fail."
+        )
     title = f"`{name}` is an array of Python objects, which a tensor cannot hold"
     return FindingDraft(title, name, [wording.mark(site, "dtype object")], [fix])
 

@@ -28,7 +28,7 @@ def on_operand(suspect: Suspect) -> FindingDraft | None:
     ]
     site = passed[-1] if passed else suspect.site
     patch = text_edits.chain(site, spelling.conversion(site, "dtype", suspect.want) + ".div(255)")
-    caveat = "This takes it that the model expects values from 0 to 1. Add any normalisation that training used."
+    caveat = "This assumes that the model expects values from 0 to 1. Add any normalisation that training used."
     fix = FixDraft(f"Cast `{suspect.name}` to {suspect.want} and scale it", patch, caveat)
     notes = ["A cast alone would run, with values up to 255."]
     return FindingDraft(

@@ -1,10 +1,11 @@
-"""A kernel on the GPU met a value out of range, and CUDA is unusable until a restart.
+"""An operation on the GPU met a value out of range, and CUDA is unusable until a restart.
 
-The GPU runs behind Python, so the error surfaces at some later line, which is probably innocent. The usual causes are
+Python does not wait for the GPU, so the error appears at a later line, which is probably correct. The usual causes are
 a label that is not below the number of classes, and a token id that is not below the embedding's rows. devdoctor
 checks what is still readable on the CPU, and does not touch the GPU. Nothing on it can be saved any more.
 
-After the restart, put `%%devcheck` on the cell's first line. It stops at the true line, before the GPU sees the value.
+After the restart, put `%%devcheck` on the cell's first line. It stops at the line at fault, before the GPU sees the
+value.
 """
 
 from __future__ import annotations
@@ -15,17 +16,17 @@ from devdoctor.rules import wording
 from devdoctor.rules.gpu import ranges
 from devdoctor.rules.rule import FindingDraft, FixDraft, Rule
 
-_RESTART = "CUDA is unusable in this kernel from now on: restart it."
+_RESTART = "CUDA cannot be used again until you restart the kernel."
 
 
 def on_error(failure: Failure) -> FindingDraft | None:
-    innocent = wording.mark(failure.site, "reported here, but this line is probably innocent")
+    reported = wording.mark(failure.site, "reported here, but the cause is probably earlier")
     overrun = ranges.first_overrun(failure.program)
     if overrun is None:
         advice = FixDraft("Restart, and run the cell with `%%devcheck`, which names the line and the value")
         notes = [_RESTART, "Nothing that is still readable on the CPU shows the cause."]
         draft = FindingDraft(
-            "A GPU kernel met a value out of range", short_text(failure.site), [innocent], [advice], notes
+            "An operation on the GPU met a value out of range", short_text(failure.site), [reported], [advice], notes
         )
         return draft if "asserted" in failure.symptoms else None  # cuBLAS has other reasons to fail
     name, limit = overrun.suspect.name, overrun.limit
@@ -38,7 +39,7 @@ def on_error(failure: Failure) -> FindingDraft | None:
     allowed = f"{limit} {overrun.unit} allow only 0 to {limit - 1}"
     title = f"`{name}` runs from {overrun.lowest} to {overrun.highest}, but {allowed}"
     return FindingDraft(
-        title, name, [wording.mark(overrun.suspect.site, "out of range"), innocent], [advice], [_RESTART]
+        title, name, [wording.mark(overrun.suspect.site, "out of range"), reported], [advice], [_RESTART]
     )
 
 

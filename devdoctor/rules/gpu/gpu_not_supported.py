@@ -1,4 +1,4 @@
-"""This build of torch has no kernels for this GPU.
+"""This build of torch does not support this GPU.
 
 CUDA reports itself available, and the first real operation fails. Recent builds have dropped older cards such as the
 P100, and older builds lack the newest ones. Choose another GPU, or install a build that lists this one's compute
@@ -24,7 +24,7 @@ def on_error(failure: Failure) -> FindingDraft | None:
     notes = [f"torch was built for {', '.join(built)}."]
     advice = FixDraft(f"Choose another GPU, or install a build for {own}")
     return FindingDraft(
-        f"{lacking} has no kernels for the {card.name} ({own})",
+        f"{lacking} does not support the {card.name} ({own})",
         short_text(failure.site),
         [wording.mark(failure.site)],
         [advice],

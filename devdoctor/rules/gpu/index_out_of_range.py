@@ -1,7 +1,8 @@
 """`%%devcheck` stopped a label or an index that is out of range, before it reached the GPU.
 
-There it would have tripped a device-side assert, which costs a restart. The tracer checks class labels, embedding
-ids, the indices of `gather`, `scatter`, their kin and subscripts, and the probabilities of binary cross entropy.
+There it would have caused a device-side assert, and you would have to restart. The tracer checks class labels,
+embedding ids, the indices of subscripts and of functions such as `gather` and `scatter`, and the probabilities of
+binary cross entropy.
 
 No fix is offered. Clamping would train on wrong labels, and only you know whether the data or the layer is wrong.
 """

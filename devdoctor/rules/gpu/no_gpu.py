@@ -69,7 +69,7 @@ def on_error(failure: Failure) -> FindingDraft | None:
             f"`{culprit}` asks for {wanted}, but the last GPU here is cuda:{count - 1}", culprit, spans, [fix]
         )
     fix = FixDraft(
-        "Use the GPU where there is one, and else the CPU", patch, "Here that is the CPU, which is much slower."
+        "Use the GPU if there is one, and otherwise the CPU", patch, "Here that is the CPU, which is much slower."
     )
     return FindingDraft(
         f"`{culprit}` asks for {wanted}, but there is no usable GPU",

@@ -50,7 +50,7 @@ def on_error(failure: Failure) -> FindingDraft | None:
         + (f", and it asked for {asked[1]} more." if asked else ".")
     ]
     notes += [f"• {size_text(size)}: {user}" for user, size in found.users[:_MOST_USERS]]
-    free = Patch(steps=(Step("release", ObjectPath(""), "IPython lets go of the traceback and of GPU outputs"),))
+    free = Patch(steps=(Step("release", ObjectPath(""), "IPython frees the traceback and the GPU outputs"),))
     release = (
         FixDraft(f"Free the {size_text(found.records)} that only IPython holds ({_FOR_GOOD})", free, _ENDS_DEBUG)
         if found.records
@@ -69,7 +69,7 @@ def on_error(failure: Failure) -> FindingDraft | None:
         "Use a smaller batch, `torch.autocast`, or `torch.utils.checkpoint`; or `del` what you no longer need"
     )
     fixes = [release, advice] if found.records > _MATTERS * allocated else [advice, release]
-    title = f"{device} is full: `{short_text(failure.site)}` does not fit beside what is there"
+    title = f"{device} is full: `{short_text(failure.site)}` does not fit in the memory that is left"
     return FindingDraft(title, short_text(failure.site), [wording.mark(failure.site)], fixes, notes)
 
 
@@ -87,7 +87,7 @@ def _let_go(hoard: Hoard, failure: Failure) -> FixDraft:
         return FixDraft(
             "Run the loop without gradients",
             patch,
-            "" if is_evaluating else f"This takes it that `{name}` will not be differentiated later.",
+            "" if is_evaluating else f"This assumes that `{name}` will not be differentiated later.",
         )
     kept = value_of(hoard.variable)
     if kept.kind == "container" and (patch := for_history.record_numbers(Operand(hoard.variable, kept, 0))):

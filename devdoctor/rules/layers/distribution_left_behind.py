@@ -49,7 +49,7 @@ def on_operand(suspect: Suspect) -> FindingDraft | None:
         None,
     )
     also = f" It is `{owner}`, but" if owner and str(owner) != suspect.name else " It has no `.to()`, and"
-    notes = [f"A distribution is no module.{also} moving a module does not take it along."] if owner else []
+    notes = [f"A distribution is not a module.{also} moving a module does not take it along."] if owner else []
     fix = FixDraft(f"Make the parameters of `{suspect.name}` {wording.states(suspect)[1]}", patch, caveat)
     cause = wording.mark(parameters[0].origin, f"{wording.states(suspect)[0]} from here on") if parameters else None
     return wording.about(suspect, [fix], cause=cause, notes=notes)

@@ -1,10 +1,10 @@
 """A layer was added after its model was moved or cast, and so is not with the rest.
 
-`.to()` acts on the layers that a model has at that moment. A new head is born on the CPU, in float32.
+`.to()` acts on the layers that a model has at that moment. A new head starts on the CPU, in float32.
 
     model.fc = nn.Linear(512, 10).to(device)
 
-`%devcheck` warns of a model that is partly on the CPU, unless its own code carries tensors across.
+`%devcheck` warns of a model that is partly on the CPU, unless its own code moves tensors between devices.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ def on_operand(suspect: Suspect) -> FindingDraft | None:
         return None
     own = suspects.named(module, suspect.program) or suspect.operand
     caveat = (
-        f"This takes it that the layer was not left in {suspect.have} on purpose." if suspect.aspect == "dtype" else ""
+        f"This assumes that the layer was not left in {suspect.have} on purpose." if suspect.aspect == "dtype" else ""
     )
     have, want = wording.states(suspect)
     title = f"`{own.name}` is {have}, but the rest of its model is {want}"

@@ -1,7 +1,7 @@
 """A layer is built in the middle of a computation, so it is new, and on the CPU, every time.
 
 A layer that is made in `forward` is not part of the model. It is never moved, trained or saved, and has other random
-weights on each call. Moving it would make the error go and leave that as it is: build it in `__init__`.
+weights on each call. Moving it would only hide the error. Build it in `__init__`.
 """
 
 from __future__ import annotations
@@ -39,7 +39,9 @@ def on_operand(suspect: Suspect) -> FindingDraft | None:
         not suspect.value.is_live and "Loss" not in origin.text
     )
     caveat = (
-        "It starts afresh on every call, and nothing trains or saves it. Build it once instead." if is_trainable else ""
+        "It gets new weights on every call, and nothing trains or saves it. Build it once instead."
+        if is_trainable
+        else ""
     )
     label = f"Convert `{nodes.called_name(origin.node)}` where it is built"
     return wording.about(suspect, [FixDraft(label, move, caveat)], cause=wording.mark(origin, "built on every call"))

@@ -1,8 +1,8 @@
 """Weights are on the meta device, offloaded or quantized, and cannot simply be moved.
 
-A meta tensor has a shape and no values. `to_empty()`, which the message suggests, fills the model with garbage. Load
-the checkpoint first, with `load_state_dict(state, assign=True)`. A model that was loaded with `device_map` or in 4 or
-8 bits is placed as it loads: drop the `.to()`, and send the inputs to `model.device`.
+A meta tensor has a shape and no values. `to_empty()`, which the message suggests, fills the model with meaningless
+values. Load the checkpoint first, with `load_state_dict(state, assign=True)`. A model that was loaded with
+`device_map` or in 4 or 8 bits is placed as it loads: drop the `.to()`, and send the inputs to `model.device`.
 
 devdoctor never moves such weights.
 """

@@ -1,6 +1,6 @@
 """A model that torch quantized to int8 is given GPU tensors.
 
-`quantize_dynamic` and its kin make layers that have CPU kernels only, and `.to("cuda")` leaves their packed weights
+Functions such as `quantize_dynamic` make layers that run only on the CPU, and `.to("cuda")` leaves their packed weights
 where they are. Run the model on the CPU, or use the original in half precision on the GPU.
 """
 

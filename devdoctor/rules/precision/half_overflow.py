@@ -35,7 +35,7 @@ def on_error(failure: Failure) -> FindingDraft | None:
             )
             limit = f"{spelling.torch_name(site, 'finfo')}({dtype}).{'min' if number < 0 else 'max'}"
             is_mask = operation.name.startswith(("masked_fill", "where", "setitem", "full"))
-            caveat = "" if is_mask else "This takes the constant to stand for infinity."
+            caveat = "" if is_mask else "This assumes that the constant stands for infinity."
             culprit = short_text(
                 site.at(node) if nodes.is_reference(node) else site if operation.name != "setitem" else filled or site
             )

@@ -1,4 +1,4 @@
-"""An operation has no kernel for float16 or bfloat16.
+"""An operation does not support float16 or bfloat16.
 
 Factorisations, solvers, FFTs and a few others exist only in full precision.
 
@@ -63,7 +63,7 @@ def on_error(failure: Failure) -> FindingDraft | None:
         if later.name in _FULL_PRECISION_ONLY and takes_half and later.site != failure.site:
             fix = FixDraft(fix.label, fix.patch + _widen(later, dtype).patch, fix.caveat)
             notes.append(f"`{later.name}` would fail the same way at line {later.site.line}; the fix covers it.")
-    title = f"`{suspect.name}` is {dtype}, and `{name}` has no {dtype} kernel" + (f" on {device}" if device else "")
+    title = f"`{suspect.name}` is {dtype}, and `{name}` does not support {dtype}" + (f" on {device}" if device else "")
     spans = [
         wording.mark_operand(suspect.operand, failure.site),
         wording.mark(_cause(suspect), f"{dtype} from here on"),

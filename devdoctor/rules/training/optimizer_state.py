@@ -78,7 +78,7 @@ def _draft(
     title = f"The state of `{name}` is {states[0]}, but its parameters are {states[1]}"
     severity: Severity = "error" if failure else "info" if training.is_over(stray.parameter, program) else "warning"
     return FindingDraft(
-        title, name, spans, [FixDraft("Bring the state to its parameters, momentum and all", patch)], severity=severity
+        title, name, spans, [FixDraft("Bring the state to its parameters, with its momentum", patch)], severity=severity
     )
 
 

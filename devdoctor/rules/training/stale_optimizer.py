@@ -1,7 +1,7 @@
 """An optimizer holds parameters that its model no longer has.
 
 Replacing a layer, building the model again or `load_state_dict(assign=True)` makes new parameters. The optimizer goes
-on updating the old ones, and nothing is raised. Nor does it learn of layers that are unfrozen later.
+on updating the old ones, and nothing is raised. It also misses layers that are unfrozen later.
 Build the optimizer after the model has its final parameters.
 """
 
@@ -71,7 +71,7 @@ def _draft(
     )
     spans = [
         wording.mark(made, f"took the parameters that `{model.path}` had then"),
-        wording.mark(change, "this made new ones"),
+        wording.mark(change, "this made new parameters"),
     ]
     return FindingDraft(
         title,

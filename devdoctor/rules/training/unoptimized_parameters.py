@@ -4,8 +4,8 @@ A loss with learnable weights and a second network are easily left out.
 
     optimizer = torch.optim.Adam([*model.parameters(), *criterion.parameters()])
 
-If it is meant to stay as it is, `requires_grad_(False)` says so and saves the work. A module in `eval()` mode is taken
-to be frozen on purpose.
+If it is meant to stay as it is, `requires_grad_(False)` says so and saves the work. A module in `eval()` mode is
+assumed to be frozen on purpose.
 """
 
 from __future__ import annotations
@@ -49,7 +49,7 @@ def on_audit(program: Program) -> Iterator[FindingDraft]:
                 program, optimizer, model.path, like=[]
             )
         fix = FixDraft(
-            f"Give its parameters to `{optimizer.path}`", patch, "This takes it that the module is meant to learn."
+            f"Give its parameters to `{optimizer.path}`", patch, "This assumes that the module is meant to learn."
         )
         yield FindingDraft(
             f"`{name}` gets gradients, but no optimizer holds its parameters",

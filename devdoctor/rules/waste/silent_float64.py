@@ -1,8 +1,7 @@
 """A float64 tensor from NumPy widens what it meets, and nothing is raised.
 
 Everything computed from the result is float64 too, which takes twice the memory and is many times slower on most
-GPUs. `%%devcheck` finds it. A tensor that you made float64 by name, with `.double()` or `dtype=`, is
-taken to be meant.
+GPUs. `%%devcheck` finds it. A tensor that you made float64 by name, with `.double()` or `dtype=`, is not reported.
 
     weights = torch.from_numpy(array).float()
 
