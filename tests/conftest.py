@@ -9,6 +9,13 @@ from tests.frontend import Frontend
 from tests.scratch import Scratch
 
 
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "kernel" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
+
+
 def pytest_runtest_setup(item):
     for mark in item.iter_markers("gpu"):
         if reason := gpus.shortfall(mark.kwargs.get("devices", 1)):

@@ -3,29 +3,59 @@
 from __future__ import annotations
 
 import argparse
+import functools
+import os
 import sys
+from collections.abc import Iterable
 from importlib import util
 from pathlib import Path
 
-from tests.clinic.case import CASES, read
-from tests.clinic.scoring import ALWAYS, attend
+from tests.clinic import cards, shell
+from tests.clinic.case import CASES, Case, read_all
+from tests.clinic.scoring import ALWAYS, Result, attend, obstacle
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("paths", nargs="*", type=Path, default=[CASES], help="case files or folders")
+    parser.add_argument("--quick", action="store_true", help="use forked shells instead of kernels")
+    parser.add_argument("--cards", action="store_true", help="with --quick, also compare each rule's card")
     parser.add_argument("--validate", action="store_true", help="check the cases themselves, without devdoctor")
     parser.add_argument("--traced", action="store_true", help="run every cell under %%%%devcheck")
-    parser.add_argument("--bar", type=float, default=1.0, help="the share that named, cured and durable must reach")
+    parser.add_argument("--bar", type=float, default=1.0, help="the share that named, rule, cured and durable need")
     parser.add_argument("--only", action="append", help="count only this score (may be repeated)")
     options = parser.parse_args()
-    files = [file for path in options.paths for file in (sorted(path.glob("*.case")) or [path])]
-    cases = [read(file) for file in files]
-    if missing := sorted({need for case in cases for need in case.needs if not util.find_spec(need)}):
+    if options.cards and not options.quick:
+        parser.error("--cards goes with --quick")
+    try:
+        given = read_all(*options.paths)
+    except (OSError, ValueError) as error:
+        parser.error(str(error))
+    if not given:
+        parser.error("there is no case there")
+    if missing := sorted({need for case in given for need in case.needs if not util.find_spec(need)}):
         parser.error(f"these cases need: {' '.join(missing)}")
+    cases = [case for case in given if not obstacle(case)]
+    if reasons := set(filter(None, map(obstacle, given))):
+        print(f"Skipped {len(given) - len(cases)} cases: {'; '.join(sorted(reasons))}")
+    passed = _tally(cases, _results(cases, options), options)
+    if options.cards:
+        passed &= cards.compare()
+    return int(not passed)
+
+
+def _results(cases: list[Case], options: argparse.Namespace) -> Iterable[Result]:
+    score = functools.partial(attend, validating=options.validate, traced=options.traced)
+    if not options.quick or not hasattr(os, "fork"):
+        return map(score, cases)
+    shell.prepare(cases)
+    return shell.in_parallel(functools.partial(score, runner=shell.Shell), cases)
+
+
+def _tally(cases: list[Case], results: Iterable[Result], options: argparse.Namespace) -> bool:
+    """Print the misses and the totals, and say whether each score has reached its bar."""
     totals: dict[str, list[bool]] = {}
-    for case in cases:
-        score, note = attend(case, validating=options.validate, traced=options.traced)
+    for case, (score, note) in zip(cases, results, strict=True):
         score = {name: passed for name, passed in score.items() if name in (options.only or score)}
         missed = [name for name, passed in score.items() if not passed]
         if missed or options.validate:
@@ -33,8 +63,9 @@ def main() -> int:
         for name, passed in score.items():
             totals.setdefault(name, []).append(passed)
     print(", ".join(f"{name} {sum(marks)}/{len(marks)}" for name, marks in totals.items()))
-    bars = {name: 1.0 if name in ALWAYS else options.bar for name in totals}
-    return int(not totals or any(sum(marks) < bars[name] * len(marks) for name, marks in totals.items()))
+    if cases and not totals:
+        return False  # `--only` names no score of these cases
+    return all(sum(marks) >= (1.0 if name in ALWAYS else options.bar) * len(marks) for name, marks in totals.items())
 
 
 if __name__ == "__main__":

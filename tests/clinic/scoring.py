@@ -7,9 +7,12 @@ import json
 import re
 from typing import Any
 
+from tests import gpus
 from tests.clinic.case import Case
+from tests.clinic.shell import Shell
 from tests.kernel import Kernel
 
+Runner = Kernel | Shell
 Result = tuple[dict[str, bool], str]  # what was scored, and why the first miss missed
 SCORES = {
     "cure": ["named", "cured", "durable", "harmless"],
@@ -30,18 +33,26 @@ PRINT_MODELS = (
 )
 
 
-def first_error(kernel: Kernel, cells: list[str]) -> str | None:
+def obstacle(case: Case) -> str | None:
+    """Why this machine cannot run the case, if it cannot."""
+    is_about_the_machine = case.memory_mib < 1024 or case.name.startswith("invalid-device-ordinal")
+    if is_about_the_machine and not gpus.SIMULATED:
+        return "needs the simulator's small machine"
+    return gpus.shortfall(case.devices)
+
+
+def first_error(kernel: Runner, cells: list[str]) -> str | None:
     return next(filter(None, map(kernel.run, cells)), None)
 
 
-def models(kernel: Kernel, failed_cell: str) -> dict[str, int]:
+def models(kernel: Runner, failed_cell: str) -> dict[str, int]:
     """The models that a fix must leave in place: all that the failed cell does not assign."""
     kernel.run(PRINT_MODELS, silent=True)
     assigned = " ".join(re.findall(r"([\w, ]+)(?:=|\bin\b)", failed_cell)).replace(",", " ").split()
     return {name: address for name, address in json.loads(kernel.printed).items() if name not in assigned}
 
 
-def findings(kernel: Kernel, *, required: bool = False) -> list[dict[str, Any]]:
+def findings(kernel: Runner, *, required: bool = False) -> list[dict[str, Any]]:
     if error := kernel.run(PRINT_REPORT, silent=True):
         raise RuntimeError(f"last_report() failed: {error}")
     report = json.loads(kernel.printed)
@@ -52,7 +63,15 @@ def findings(kernel: Kernel, *, required: bool = False) -> list[dict[str, Any]]:
     return [finding for finding in report["findings"] if finding["severity"] != "info"]
 
 
-def validate(case: Case, broken: Kernel, fresh: Kernel) -> Result:
+def naming(case: Case, found: list[dict[str, Any]]) -> dict[str, bool]:
+    """The scores of the first finding."""
+    score = {"named": bool(found) and case.is_culprit(found[0]["culprit"])}
+    if case.code:
+        score["rule"] = bool(found) and found[0]["code"] == case.code
+    return score
+
+
+def validate(case: Case, broken: Runner, fresh: Runner) -> Result:
     """Without devdoctor: the case goes wrong as it claims, and its reference passes."""
     error = first_error(broken, case.cells)
     if bool(error) != (case.kind in ("cure", "advice", "unrelated")):
@@ -64,16 +83,16 @@ def validate(case: Case, broken: Kernel, fresh: Kernel) -> Result:
     return {"valid": True}, error or ""
 
 
-def cure(case: Case, live: Kernel, fresh: Kernel) -> Result:
-    score, cells, clicks, note = dict.fromkeys(SCORES["cure"], False), list(case.cells), 0, ""
+def cure(case: Case, live: Runner, fresh: Runner) -> Result:
+    score, cells, clicks, note = dict.fromkeys(SCORES["cure"], False) | naming(case, []), list(case.cells), 0, ""
     score["harmless"] = all_safe = True
     for index in range(len(cells)):
         error = live.run(cells[index])
         while error:
             found = findings(live)
             if clicks == 0 and found:
-                score["named"] = case.is_culprit(found[0]["culprit"])
-                note = "" if score["named"] else f"blamed {found[0]['culprit']!r}; "
+                score |= (named := naming(case, found))
+                note = "" if all(named.values()) else f"{found[0]['code']} blamed {found[0]['culprit']!r}; "
             fix = found[0]["fixes"][0] if found and found[0]["fixes"] else None
             if not fix or fix["safety"] == "manual" or clicks == case.clicks:
                 return score, f"{note}after {clicks} clicks: {error}"
@@ -85,7 +104,7 @@ def cure(case: Case, live: Kernel, fresh: Kernel) -> Result:
             error = live.run("%devfix 1")
             if before.items() - models(live, cells[index]).items():
                 return {**score, "harmless": False}, "the fix replaced a live model"
-    live_error, restart_error = live.run(case.check), first_error(fresh, cells)
+    live_error, restart_error = live.run(case.check), first_error(fresh, [cell.removeprefix(TRACE) for cell in cells])
     fresh_error = restart_error or fresh.run(case.check)
     score["cured"] = clicks > 0 and not live_error
     score["harmless"] = not (all_safe and (live_error or (fresh_error and not restart_error)))
@@ -93,7 +112,7 @@ def cure(case: Case, live: Kernel, fresh: Kernel) -> Result:
     return score, note + (live_error or fresh_error or "")
 
 
-def examine(case: Case, live: Kernel, fresh: Kernel) -> Result:
+def examine(case: Case, live: Runner, fresh: Runner) -> Result:
     if error := live.run("%load_ext devdoctor"):
         raise RuntimeError(error)
     if case.kind == "cure":
@@ -105,21 +124,16 @@ def examine(case: Case, live: Kernel, fresh: Kernel) -> Result:
     note = f"found {[(finding['code'], finding['culprit']) for finding in found]}"
     if case.kind in ("healthy", "unrelated"):
         return {"quiet": not found}, note
-    score = {"named": bool(found) and case.is_culprit(found[0]["culprit"])}
+    score = naming(case, found)
     if case.kind == "advice":
         score["restrained"] = all(fix["safety"] != "safe" for finding in found for fix in finding["fixes"])
     return score, note
 
 
-class _Untraced(Kernel):
-    def run(self, code: str, **options: Any) -> str | None:
-        return super().run(code.removeprefix(TRACE), **options)
-
-
-def attend(case: Case, *, validating: bool = False, traced: bool = False) -> Result:
-    if traced:
+def attend(case: Case, runner: type[Runner] = Kernel, *, validating: bool = False, traced: bool = False) -> Result:
+    if traced and not validating:
         case = dataclasses.replace(case, cells=[TRACE + cell.lstrip("\n") for cell in case.cells])
-    with Kernel(case.devices, case.memory_mib) as live, _Untraced(case.devices, case.memory_mib) as fresh:
+    with runner(case.devices, case.memory_mib) as live, runner(case.devices, case.memory_mib) as fresh:
         try:
             return (validate if validating else examine)(case, live, fresh)
         except Exception as error:

@@ -13,16 +13,18 @@ import os
 import pkgutil
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
 from multiprocessing.connection import Connection
-from typing import Self
+from typing import Any, Self
 
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
 import devdoctor
 from tests import gpus
+from tests.clinic.case import Case
 from tests.kernel import TIMEOUT
 
 
@@ -34,16 +36,19 @@ class _Watched(InteractiveShell):
     def _showtraceback(self, etype, evalue, stb):
         self.errors.append(_described(evalue))
 
+    def enable_gui(self, gui=None):
+        """`%matplotlib inline` calls this, and there is no event loop to join."""
+
 
 def _described(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"
 
 
-def prepare(libraries: Iterable[str]) -> None:
+def prepare(cases: Iterable[Case]) -> None:
     """Do once, before any fork, what every shell would otherwise do for itself. It must not start CUDA."""
     os.environ["MPLBACKEND"] = "agg"
     own = (module.name for module in pkgutil.walk_packages(devdoctor.__path__, "devdoctor."))
-    for name in (*libraries, *own):
+    for name in (*sorted({need for case in cases for need in case.needs}), *own):
         import_module(name)
     try:
         gpus.torch.nn.Linear(1, 1)(gpus.torch.ones(1).double())
@@ -54,6 +59,12 @@ def prepare(libraries: Iterable[str]) -> None:
     _Watched.instance(config=Config({"HistoryManager": {"enabled": False}}), xmode="Minimal")
     sys.modules["__main__"] = main
     gc.freeze()  # a collection in a child would copy every page
+
+
+def in_parallel(work: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+    """As `map`, in forks of this prepared process."""
+    with ProcessPoolExecutor(min(os.cpu_count() or 1, 4), multiprocessing.get_context("fork")) as pool:
+        yield from pool.map(work, items)
 
 
 def _serve(pipe: Connection, folder: str, devices: int, memory_mib: int) -> None:

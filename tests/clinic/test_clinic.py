@@ -2,31 +2,44 @@ import os
 
 import pytest
 
-from tests import gpus
-from tests.clinic.case import CASES, read
-from tests.clinic.scoring import attend
+from devdoctor.rules.tiers import all_rules
+from tests.clinic import cards
+from tests.clinic.case import CASES, read, read_all
+from tests.clinic.scoring import attend, obstacle
 
 EVERY = int(os.environ.get("CLINIC_EVERY", "1"))
 
 
-def marks_for(case):
-    is_about_the_machine = case.memory_mib < 1024 or case.name.startswith("invalid-device-ordinal")
-    skip = pytest.mark.skipif(is_about_the_machine and not gpus.SIMULATED, reason="needs the simulator's small machine")
-    return [pytest.mark.gpu(devices=case.devices), skip]
+def parameters(cases):
+    for case in cases:
+        reason = obstacle(case)
+        yield pytest.param(case, id=case.name, marks=pytest.mark.skipif(bool(reason), reason=str(reason)))
 
 
-def parameters(every):
-    for case in map(read, sorted(CASES.glob("*.case"))[::every]):
-        yield pytest.param(case, id=case.name, marks=marks_for(case))
-
-
-@pytest.mark.parametrize("case", list(parameters(EVERY)))
+@pytest.mark.slow
+@pytest.mark.parametrize("case", list(parameters(read_all(CASES)[::EVERY])))
 def test_case(case):
     score, note = attend(case)
     assert all(score.values()), f"{score}: {note}"
 
 
-@pytest.mark.parametrize("case", list(parameters(20 * EVERY)))
+@pytest.mark.slow
+@pytest.mark.parametrize("case", list(parameters(read_all(CASES)[:: 20 * EVERY])))
 def test_case_under_the_tracer(case):
     score, note = attend(case, traced=True)
     assert all(score.values()), f"{score}: {note}"
+
+
+def test_each_case_with_a_mistake_states_its_rule_and_lies_in_that_rules_folder():
+    codes, files = {rule.code for rule in all_rules()}, list(CASES.rglob("*.case"))
+    assert len({file.name for file in files}) == len(files) > 0
+    for file in files:
+        case = read(file)
+        if case.kind in ("healthy", "unrelated"):
+            assert not case.code and case.kind in file.parts, file
+        else:
+            assert case.code in codes and case.code in file.parts, file
+
+
+def test_each_rule_has_one_card():
+    assert sorted(file.stem for file in cards.snapshots()) == sorted(rule.code for rule in all_rules())

@@ -5,22 +5,22 @@ import random
 
 import pytest
 
-from tests.clinic.case import CASES, read
+from tests.clinic.case import CASES, read_all
 from tests.clinic.rewrite import rewritten
 from tests.clinic.scoring import attend
-from tests.test_clinic import marks_for
+from tests.clinic.test_clinic import parameters
 
 SEED = int(os.environ.get("REWRITE_SEED", "0"))
 COUNT = int(os.environ.get("REWRITE_COUNT", "40"))
 
 
-def parameters():
-    cases = list(map(read, sorted(CASES.glob("*.case"))))
-    for case in random.Random(SEED).sample(cases, min(COUNT, len(cases))):
-        yield pytest.param(case, id=case.name, marks=marks_for(case))
+def sample():
+    cases = read_all(CASES)
+    return random.Random(SEED).sample(cases, min(COUNT, len(cases)))
 
 
-@pytest.mark.parametrize("case", list(parameters()))
+@pytest.mark.slow
+@pytest.mark.parametrize("case", list(parameters(sample())))
 def test_rewritten_case(case):
     case = rewritten(case, SEED)
     score, note = attend(case)

@@ -10,7 +10,7 @@ from devdoctor.evidence.failure import messages
 from devdoctor.rules import pages
 from devdoctor.rules.tiers import all_rules
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 PROBES = json.loads((ROOT / "tests" / "data" / "cuda-2.14.1.json").read_text())
 ERRORS = {
     name: probe["message"]

@@ -28,7 +28,7 @@ def kernel():
 
 @pytest.mark.skipif(not ON_COLAB, reason="only the second environment has Colab's versions")
 def test_installing_changed_none_of_the_pins():
-    pins = dict(re.findall(r"^(\S+)==(\S+)", (Path(__file__).parent / "colab-pins.txt").read_text(), re.M))
+    pins = dict(re.findall(r"^(\S+)==(\S+)", (Path(__file__).parents[1] / "colab-pins.txt").read_text(), re.M))
     assert len(pins) >= 4 and {name: metadata.version(name) for name in pins} == pins
 
 

@@ -9,7 +9,7 @@ from devdoctor.render import html
 from devdoctor.render.shared import Outcome
 from tests.browser import chromium
 
-SCREENSHOTS = Path(__file__).parent.parent / "screenshots"
+SCREENSHOTS = Path(__file__).parents[2] / "screenshots"
 CELL = 'if x < 1:\n\tprint("it\'s</pre> größe\\n")  # &amp;'
 PAGE = """<html theme="dark"><style>
 html[theme=dark] { --colab-primary-text-color: #d5d5d5; --colab-border-color: #5f6368; background: #383838;

@@ -9,7 +9,7 @@ from jupyter_client.manager import start_new_kernel
 
 from tests import gpus
 
-NOTEBOOKS = Path(__file__).parent.parent / "notebooks"
+NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 
 
 def shown_by(name, fix="%devfix", last="pass", source="..", **environment):

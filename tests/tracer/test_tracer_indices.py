@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from tests.test_tracer import codes, traced
+from tests.tracer.test_tracer import codes, traced
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("usual_imports")]
 

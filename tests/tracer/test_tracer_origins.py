@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.test_tracer import OPAQUE, traced
+from tests.tracer.test_tracer import OPAQUE, traced
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("usual_imports")]
 
