@@ -62,6 +62,7 @@ def anything(inner):
 LEAVES = TENSORS | st.integers() | st.text(max_size=2)
 
 
+@pytest.mark.slow
 @seeded
 @given(st.recursive(LEAVES, anything, max_leaves=12), st.randoms(use_true_random=False))
 def test_any_graph_can_be_walked_and_each_path_leads_to_its_object(graph, random):
@@ -149,6 +150,7 @@ def is_mask(site, text):
     return written.startswith("!") or (written.startswith("%time") and column < len("%time "))
 
 
+@pytest.mark.slow
 @settings(seeded, max_examples=400)
 @given(CELLS, st.data())
 def test_every_edit_parses_and_leaves_the_rest_byte_for_byte(text, data):
@@ -175,3 +177,17 @@ def test_every_edit_parses_and_leaves_the_rest_byte_for_byte(text, data):
     assert all(character in remaining for character in text), "it only inserts"
     restored = WithoutNew().visit(ast.parse(parse(after).python))
     assert "NEW" in after and ast.dump(restored) == ast.dump(ast.parse(parse(text).python))
+
+
+@pytest.mark.parametrize(
+    ("edit", "after"),
+    [
+        (lambda site: text_edits.surround(site, "list(", ")"), "f(list((i for i in x)))"),
+        (lambda site: text_edits.chain(site, ".close()"), "f(((i for i in x)).close())"),
+        (lambda site: text_edits.set_keyword(site.at(nodes.parent(site.node)), "k", "0"), "f((i for i in x), k=0)"),
+    ],
+)
+def test_edit_of_a_generator_that_shares_the_parentheses_of_its_call(edit, after):
+    with open_program({}, [Cell(0, None, "f(i for i in x)")]) as program:
+        (generator,) = program.sites_with("", kind=ast.GeneratorExp)
+        assert edit(generator).to_fix("", "safe").edits[0].after == after

@@ -35,6 +35,8 @@ def remove_after(inner: Site, site: Site) -> Patch:
 
 
 def surround(site: Site, prefix: str, suffix: str) -> Patch:
+    if _shares_parentheses(site.node):
+        prefix, suffix = f"({prefix}", f"{suffix})"
     source = site.scope.source
     start, end = source.extent(site.node)
     changes = (Change(source, start, start, prefix, start - end), Change(source, end, end, suffix, end - start))
@@ -56,9 +58,9 @@ def set_keyword(call: Site, name: str, value: str) -> Patch:
     close = source.extent(node)[1] - 1
     if last is None:
         return Patch((Change(source, close, close, f"{name}={value}"),))
+    if _shares_parentheses(last):
+        return surround(call.at(last), "", f", {name}={value}")
     end = source.extent(last)[1]
-    if end > close:  # a lone generator shares the call's parentheses
-        return surround(call.at(last), "(", f", {name}={value})")
     tail = re.sub(r"#[^\r\n]*", lambda comment: " " * len(comment[0]), source.text[end:close])
     end += tail.rfind(")") + 1  # past the last argument's own parentheses
     return Patch((Change(source, end, end, f", {name}={value}", _STATEMENT_ORDER // 2),))
@@ -136,6 +138,12 @@ def first_statement(block: Site) -> Site:
     body: list[ast.stmt] = vars(block.node)["body"]
     has_docstring = isinstance(block.node, ast.FunctionDef) and ast.get_docstring(block.node) is not None
     return block.at(body[has_docstring and len(body) > 1])
+
+
+def _shares_parentheses(node: ast.AST) -> bool:
+    """In `sum(x for x in items)`, one pair belongs to both the call and the generator."""
+    call = nodes.parent(node)
+    return isinstance(node, ast.GeneratorExp) and isinstance(call, ast.Call) and nodes.end(call) == nodes.end(node)
 
 
 def _starts_line(source: Source, node: ast.AST) -> bool:
