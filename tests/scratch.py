@@ -1,5 +1,7 @@
 """An IPython shell inside the test process, with devdoctor loaded."""
 
+import atexit
+import gc
 import sys
 from textwrap import dedent
 
@@ -12,6 +14,7 @@ import devdoctor
 
 class Scratch:
     def __enter__(self):
+        gc.freeze()  # a reset collects garbage, and would scan all of torch after every test
         self._main = sys.modules["__main__"]
         self.shell = InteractiveShell.instance(config=Config({"HistoryManager": {"enabled": False}}))
         self.shell.InteractiveTB.set_mode("Minimal")
@@ -23,6 +26,7 @@ class Scratch:
         self.shell.run_line_magic("unload_ext", "devdoctor")
         self.shell.reset(new_session=False)
         InteractiveShell.clear_instance()
+        atexit.unregister(self.shell.atexit_operations)  # which would reset it again
         sys.modules["__main__"] = self._main
         torch.set_default_dtype(torch.float32)
 

@@ -14,6 +14,7 @@ from devdoctor.shell.cards import LIVE_CARDS
 from tests.frontend import Frontend
 
 
+@pytest.mark.slow
 def test_cell_that_succeeds_starts_nothing_and_patches_nothing():
     with Frontend() as kernel:
         kernel.ok("""

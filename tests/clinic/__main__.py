@@ -6,7 +6,7 @@ import argparse
 import functools
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterator
 from importlib import util
 from pathlib import Path
 
@@ -19,14 +19,12 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("paths", nargs="*", type=Path, default=[CASES], help="case files or folders")
     parser.add_argument("--quick", action="store_true", help="use forked shells instead of kernels")
-    parser.add_argument("--cards", action="store_true", help="with --quick, also compare each rule's card")
+    parser.add_argument("--cards", action="store_true", help="also compare each rule's card")
     parser.add_argument("--validate", action="store_true", help="check the cases themselves, without devdoctor")
     parser.add_argument("--traced", action="store_true", help="run every cell under %%%%devcheck")
     parser.add_argument("--bar", type=float, default=1.0, help="the share that named, rule, cured and durable need")
     parser.add_argument("--only", action="append", help="count only this score (may be repeated)")
     options = parser.parse_args()
-    if options.cards and not options.quick:
-        parser.error("--cards goes with --quick")
     try:
         given = read_all(*options.paths)
     except (OSError, ValueError) as error:
@@ -38,24 +36,27 @@ def main() -> int:
     cases = [case for case in given if not obstacle(case)]
     if reasons := set(filter(None, map(obstacle, given))):
         print(f"Skipped {len(given) - len(cases)} cases: {'; '.join(sorted(reasons))}")
-    passed = _tally(cases, _results(cases, options), options)
-    if options.cards:
-        passed &= cards.compare()
-    return int(not passed)
+    are_cards_kept = not options.cards or cards.compare()
+    has_passed = _tally(_results(cases, options), options)
+    return int(not (are_cards_kept and has_passed))
 
 
-def _results(cases: list[Case], options: argparse.Namespace) -> Iterable[Result]:
+def _results(cases: list[Case], options: argparse.Namespace) -> Iterator[tuple[Case, Result]]:
     score = functools.partial(attend, validating=options.validate, traced=options.traced)
     if not options.quick or not hasattr(os, "fork"):
-        return map(score, cases)
-    shell.prepare(cases)
-    return shell.in_parallel(functools.partial(score, runner=shell.Shell), cases)
+        yield from zip(cases, map(score, cases), strict=True)
+        return
+    # A small process forks faster, so the libraries are imported last.
+    for group in ([case for case in cases if not case.needs], [case for case in cases if case.needs]):
+        yield from zip(
+            group, shell.in_parallel(functools.partial(score, runner=shell.Shell), group, group), strict=True
+        )
 
 
-def _tally(cases: list[Case], results: Iterable[Result], options: argparse.Namespace) -> bool:
+def _tally(results: Iterator[tuple[Case, Result]], options: argparse.Namespace) -> bool:
     """Print the misses and the totals, and say whether each score has reached its bar."""
     totals: dict[str, list[bool]] = {}
-    for case, (score, note) in zip(cases, results, strict=True):
+    for case, (score, note) in results:
         score = {name: passed for name, passed in score.items() if name in (options.only or score)}
         missed = [name for name, passed in score.items() if not passed]
         if missed or options.validate:
@@ -63,7 +64,7 @@ def _tally(cases: list[Case], results: Iterable[Result], options: argparse.Names
         for name, passed in score.items():
             totals.setdefault(name, []).append(passed)
     print(", ".join(f"{name} {sum(marks)}/{len(marks)}" for name, marks in totals.items()))
-    if cases and not totals:
+    if options.only and not totals:
         return False  # `--only` names no score of these cases
     return all(sum(marks) >= (1.0 if name in ALWAYS else options.bar) * len(marks) for name, marks in totals.items())
 

@@ -50,8 +50,7 @@ def compare(*, write: bool = False) -> bool:
         print("Skipped the cards: they hold the simulator's sizes and names.")
         return True
     files, changed = snapshots(), 0
-    shell.prepare(map(case_of, files))
-    for file, card in zip(files, shell.in_parallel(current, files), strict=True):
+    for file, card in zip(files, shell.in_parallel(current, files, map(case_of, files)), strict=True):
         kept = file.read_text(encoding="utf-8")
         if card != kept:
             changed += 1

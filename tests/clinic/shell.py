@@ -6,6 +6,7 @@ Like a kernel, it has its own process, GPUs and folder. It has no messaging prot
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import io
 import multiprocessing
@@ -19,6 +20,7 @@ from importlib import import_module
 from multiprocessing.connection import Connection
 from typing import Any, Self
 
+import executing
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
@@ -26,6 +28,15 @@ import devdoctor
 from tests import gpus
 from tests.clinic.case import Case
 from tests.kernel import TIMEOUT
+
+_MOST_AT_ONCE = 4
+_OFTEN_FAILING = ("torch.nn.functional", "torch.nn.modules.conv", "torch.nn.modules.rnn", "torch.optim.adam")
+# IPython and devdoctor import and compile much on first use. These cells leave no variable behind.
+_FIRST_FAILURE = (
+    "%load_ext devdoctor",
+    "__import__('torch').nn.Linear(1, 1)(__import__('torch').ones(1).double())",
+    "%unload_ext devdoctor",
+)
 
 
 class _Watched(InteractiveShell):
@@ -44,27 +55,31 @@ def _described(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"
 
 
-def prepare(cases: Iterable[Case]) -> None:
-    """Do once, before any fork, what every shell would otherwise do for itself. It must not start CUDA."""
+def in_parallel(work: Callable[[Any], Any], items: Iterable[Any], cases: Iterable[Case]) -> Iterator[Any]:
+    """As `map`, in forks of this process that can each start a `Shell` for those cases."""
+    _prepare()
+    for library in sorted({need for case in cases for need in case.needs}):
+        import_module(library)
+    gc.freeze()  # a collection in a child would copy every page
+    with ProcessPoolExecutor(min(os.cpu_count() or 1, _MOST_AT_ONCE), multiprocessing.get_context("fork")) as pool:
+        yield from pool.map(work, items)
+
+
+@functools.cache
+def _prepare() -> None:
+    """Do once what every shell would otherwise do for itself. It must not start CUDA or a thread."""
     os.environ["MPLBACKEND"] = "agg"
-    own = (module.name for module in pkgutil.walk_packages(devdoctor.__path__, "devdoctor."))
-    for name in (*sorted({need for case in cases for need in case.needs}), *own):
-        import_module(name)
-    try:
-        gpus.torch.nn.Linear(1, 1)(gpus.torch.ones(1).double())
-    except RuntimeError as error:
-        devdoctor.diagnose(error)  # the first diagnosis compiles patterns and parses torch's files
+    for module in pkgutil.walk_packages(devdoctor.__path__, "devdoctor."):
+        import_module(module.name)
+    for name in _OFTEN_FAILING:
+        executing.Source.for_filename(import_module(name).__file__)
     main = sys.modules["__main__"]
     # Formatting a full traceback takes longer than most cases do.
-    _Watched.instance(config=Config({"HistoryManager": {"enabled": False}}), xmode="Minimal")
+    shell = _Watched.instance(config=Config({"HistoryManager": {"enabled": False}}), xmode="Minimal")
+    for code in _FIRST_FAILURE:
+        _run(shell, code, silent=False, store_history=False)
+    del sys.last_value  # or the next `%load_ext` would look into it
     sys.modules["__main__"] = main
-    gc.freeze()  # a collection in a child would copy every page
-
-
-def in_parallel(work: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
-    """As `map`, in forks of this prepared process."""
-    with ProcessPoolExecutor(min(os.cpu_count() or 1, 4), multiprocessing.get_context("fork")) as pool:
-        yield from pool.map(work, items)
 
 
 def _serve(pipe: Connection, folder: str, devices: int, memory_mib: int) -> None:
@@ -75,20 +90,21 @@ def _serve(pipe: Connection, folder: str, devices: int, memory_mib: int) -> None
     shell = _Watched.instance()
     sys.modules["__main__"] = shell.user_module
     while True:
-        pipe.send(_run(shell, *pipe.recv()))
+        code, silent = pipe.recv()
+        pipe.send(_run(shell, code, silent=silent, store_history=not silent))
 
 
-def _run(shell: _Watched, code: str, silent: bool) -> tuple[str | None, str]:
+def _run(shell: _Watched, code: str, **options: bool) -> tuple[str | None, str]:
     shell.errors = []
     with contextlib.redirect_stdout(io.StringIO()) as printed:
-        result = shell.run_cell(code, store_history=not silent, silent=silent)
+        result = shell.run_cell(code, **options)
     if not result.success:
         shell.errors.append(_described(result.error_before_exec or result.error_in_exec))
     return next(iter(shell.errors), None), printed.getvalue()
 
 
 class Shell:
-    """As much of `tests.kernel.Kernel` as the scorer uses. It starts when it is first used, after `prepare`."""
+    """As much of `tests.kernel.Kernel` as the scorer uses. It starts when it is first used, under `in_parallel`."""
 
     def __init__(self, devices: int, memory_mib: int) -> None:
         self._temporary = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)

@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 from tests import gpus
 from tests.browser import ROOT, App, Notebook, chromium, serve
 
-pytestmark = [pytest.mark.xdist_group("browser"), pytest.mark.gpu]
+pytestmark = [pytest.mark.xdist_group("browser"), pytest.mark.gpu, pytest.mark.slow]
 
 IMPORTS = """\
 import sys, time, pathlib

@@ -15,7 +15,7 @@ PAGE = """<html theme="dark"><style>
 html[theme=dark] { --colab-primary-text-color: #d5d5d5; --colab-border-color: #5f6368; background: #383838;
     --colab-secondary-surface-color: #454545 }
 </style><body>"""
-pytestmark = pytest.mark.xdist_group("colab-page")
+pytestmark = [pytest.mark.xdist_group("colab-page"), pytest.mark.slow]
 
 
 @pytest.fixture

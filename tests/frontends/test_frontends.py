@@ -11,6 +11,8 @@ from nbclient.exceptions import CellExecutionError
 
 from tests.frontend import WIDGET_VIEW
 
+pytestmark = pytest.mark.slow
+
 MODEL = "import torch; model = torch.nn.Linear(2, 2); x = torch.ones(2).double()"
 TITLE = "`x` is float64, but `model` is float32"
 HALF_ADAM = "half = torch.nn.Linear(2, 2).half(); adam = torch.optim.Adam(half.parameters())"

@@ -9,6 +9,8 @@ from jupyter_client.manager import start_new_kernel
 
 from tests import gpus
 
+pytestmark = pytest.mark.slow
+
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 
 

@@ -5,7 +5,10 @@ import pytest
 from tests import gpus
 from tests.frontend import Frontend
 
-pytestmark = pytest.mark.skipif(not gpus.SIMULATED, reason="needs a GPU that can be filled, broken or taken away")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not gpus.SIMULATED, reason="needs a GPU that can be filled, broken or taken away"),
+]
 FILL = """
 def fill():
     blocks = []

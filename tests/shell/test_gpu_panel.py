@@ -124,6 +124,7 @@ def test_host_process_ids_are_noted_and_nobody_is_blamed(kernel):
 
 
 @simulated
+@pytest.mark.slow
 def test_machine_with_no_driver_and_a_cpu_build(tmp_path):
     script = """
 import torch, devdoctor

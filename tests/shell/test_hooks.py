@@ -7,6 +7,8 @@ import pytest
 
 from tests.frontend import Frontend
 
+pytestmark = pytest.mark.slow
+
 MODEL = "model, x = nn.Linear(2, 2), torch.ones(1, 2, dtype=torch.float64)"
 CARD = "`x` is float64, but `model` is float32"
 

@@ -7,6 +7,8 @@ import pytest
 
 from tests.frontend import Frontend
 
+pytestmark = pytest.mark.slow
+
 MODEL = "import torch\nmodel, x = torch.nn.Linear(2, 2), torch.ones(2).double()"
 NEIGHBOURS = {
     "rich": "import rich.traceback; rich.traceback.install()",

@@ -115,6 +115,7 @@ def test_odd_tensors_and_transforms_run_unharmed(kernel):
     assert kernel.value("mapped.sum().item(), compiled.tolist(), a.item()") == (12, [1, 1], 0)
 
 
+@pytest.mark.slow
 def test_record_holds_no_tensor_and_does_not_grow():
     tracer, kept, sizes = Tracer(globals(), ()), [], []
     tracer.start()
@@ -125,7 +126,7 @@ def test_record_holds_no_tensor_and_does_not_grow():
             sizes.append(len(tracer._origins._tensors))
     finally:
         record = tracer.stop()
-    assert max(sizes) <= origins.MOST_TENSORS and len(tracer._origins._spots) < 10
+    assert max(sizes) <= origins.MOST_TENSORS and len(tracer._origins._lines) < 10
     assert tracer._origins.of(early)[0].code is test_record_holds_no_tensor_and_does_not_grow.__code__
     last = weakref.ref(kept[-1])
     kept.clear()
