@@ -1,16 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 ON_COLAB := COLAB_STAND_IN=1 $(subst .venv,.venv/colab,$(BIN))/python
-COLAB_TESTS := $(patsubst %,tests/test_%.py,buttons clinic colab comm hooks magics tracer)
+COLAB_TESTS := tests/clinic/test_clinic.py tests/tracer/test_tracer.py \
+	$(patsubst %,tests/shell/test_%.py,buttons hooks magics) $(patsubst %,tests/frontends/test_%.py,colab comm)
 
-.PHONY: demo test labextension lint clinic clinic-colab bench docs
+.PHONY: demo quick test labextension lint unit clinic clinic-quick clinic-colab cards bench docs
 
 demo: .venv/demo.installed
 	$(BIN)/jupyter lab --allow-root notebooks/tour.ipynb $(LAB_FLAGS)
 
+quick: .venv/test.ready
+	$(MAKE) --no-print-directory --keep-going -j 2 clinic-quick lint unit
+
 test: .venv/test.installed
 	$(MAKE) -j 2 lint labextension .venv/browser.installed .venv/colab.installed
 	$(BIN)/python -m compileall -q devdoctor # each of hundreds of kernels imports it, and may not write bytecode
+	$(BIN)/python -m tests.clinic.cards
 	$(BIN)/pytest -n 2 --dist loadgroup
 	CLINIC_EVERY=15 $(ON_COLAB) -m pytest -n 2 $(COLAB_TESTS)
 
@@ -22,6 +27,15 @@ lint: .venv/test.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+unit: .venv/test.installed
+	$(BIN)/pytest -q -m "not slow" --ignore tests/frontends # all slow, and slow to import
+
+clinic-quick: .venv/test.installed
+	$(BIN)/python -m tests.clinic --quick --cards
+
+cards: .venv/test.installed
+	$(BIN)/python -m tests.clinic.cards --write
 
 clinic: .venv/test.installed
 	$(BIN)/python -m tests.clinic
@@ -38,6 +52,12 @@ docs: .venv/test.installed
 
 .venv/browser.installed .venv/colab.installed: .venv/test.installed
 .venv/colab.installed: tests/colab-pins.txt
+
+# Done once: building the simulator, and mypy's reading of torch.
+.venv/test.ready: .venv/test.installed
+	$(BIN)/python -c "import tests.gpus"
+	$(BIN)/mypy -c "import torch, IPython, traitlets, executing, jupyter_client"
+	touch $@
 
 .venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv

@@ -1,4 +1,4 @@
-"""`check`, `diagnose` and `move`, with no IPython shell."""
+"""`check`, `diagnose` and `move`, with no IPython shell unless a test asks for one."""
 
 import collections
 import dataclasses
@@ -38,7 +38,16 @@ def test_diagnose_names_the_operand_and_only_shows_the_change_to_a_file():
     assert (data["findings"][0]["code"], data["findings"][0]["culprit"]) == ("input-dtype", "features")
     assert [(fix["safety"], fix["edits"]) for fix in data["findings"][0]["fixes"]] == [("manual", [])]
     assert "`features` is float64, but `model` is float32" in str(report) and "dtype=torch.float32" in str(report)
-    assert devdoctor.last_report() is None
+
+
+def test_last_report_is_that_of_the_notebook_and_the_api_leaves_it_alone(nb):
+    nb.fails("nn.Linear(2, 2)(torch.ones(2).double())")
+    shown = devdoctor.last_report()
+    model, _ = trained()
+    with pytest.raises(RuntimeError) as caught:
+        model(torch.ones(2).half())
+    assert "float16" in str(devdoctor.diagnose(caught.value)) and devdoctor.check(model).holdings
+    assert devdoctor.last_report() is shown and "float64" in str(shown)
 
 
 def test_diagnose_of_other_things():
@@ -50,7 +59,8 @@ def test_diagnose_of_other_things():
 
 def test_check_uses_the_callers_names():
     model, adam = trained()
-    assert devdoctor.check(model, adam).findings == ()
+    healthy = devdoctor.check(model, adam)
+    assert healthy.findings == () and {row.name for row in healthy.holdings} == {"model", "adam"}
     model.double()
     assert [finding.culprit for finding in devdoctor.check(model, adam).findings] == ["adam"]
     assert [finding.culprit for finding in devdoctor.check(tuner=adam).findings] == ["tuner"]

@@ -12,6 +12,7 @@ import io
 import multiprocessing
 import os
 import pkgutil
+import re
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
@@ -30,6 +31,7 @@ from tests.clinic.case import Case
 from tests.kernel import TIMEOUT
 
 _MOST_AT_ONCE = 4
+_IMPORT = re.compile(r"^(?:from [\w.]+ )?import [\w., ]+$", re.MULTILINE)
 _OFTEN_FAILING = ("torch.nn.functional", "torch.nn.modules.conv", "torch.nn.modules.rnn", "torch.optim.adam")
 # IPython and devdoctor import and compile much on first use. These cells leave no variable behind.
 _FIRST_FAILURE = (
@@ -58,8 +60,8 @@ def _described(error: BaseException) -> str:
 def in_parallel(work: Callable[[Any], Any], items: Iterable[Any], cases: Iterable[Case]) -> Iterator[Any]:
     """As `map`, in forks of this process that can each start a `Shell` for those cases."""
     _prepare()
-    for library in sorted({need for case in cases for need in case.needs}):
-        import_module(library)
+    for statement in sorted({line for case in cases if case.needs for line in _IMPORT.findall("\n".join(case.cells))}):
+        exec(statement, {})
     gc.freeze()  # a collection in a child would copy every page
     with ProcessPoolExecutor(min(os.cpu_count() or 1, _MOST_AT_ONCE), multiprocessing.get_context("fork")) as pool:
         yield from pool.map(work, items)

@@ -1,13 +1,12 @@
 """Whatever the kernel holds, looking at it runs none of the user's code, ends soon, and says what it left out."""
 
 import threading
-import time
 
 import pytest
 import torch
 
 import devdoctor
-from devdoctor.evidence.live import walk
+from devdoctor.evidence.live import safe_read, walk
 
 SPIES = """
 import collections, dataclasses, types, unittest.mock, weakref
@@ -74,8 +73,9 @@ for name, each in odd.items():
 
 def diagnosed(nb, code):
     """Without IPython's own traceback, which does run the user's code."""
-    nb.ok("import devdoctor\nreport = None")
+    nb.ok("import devdoctor\nreport = 'nothing was raised'")
     nb.ok(f"try:\n    {code}\nexcept Exception as error:\n    report = devdoctor.diagnose(error)")
+    assert not isinstance(nb["report"], str), code
     return nb["report"]
 
 
@@ -104,7 +104,7 @@ def test_object_that_would_hang_is_never_asked(nb):
     """)
     assert diagnosed(nb, "model(torch.ones(2).double()) + slow.value + len(slow)").findings
     nb.ok("%devcheck")
-    assert not gate.is_set()
+    assert nb.report.holdings and not gate.is_set()
 
 
 def test_error_whose_own_methods_are_hostile(nb):
@@ -131,10 +131,13 @@ def test_odd_tensors_are_listed_and_diagnosed(nb):
     assert {"qint8", "complex64"} < set(buffers.dtypes) and "meta" in buffers.devices
     assert nb["type(odd['lazy'])"] is torch.nn.UninitializedParameter
     nb.ok("wide = nn.Linear(2, 2).double().requires_grad_(False)")
-    for name in nb["odd"]:
-        report = diagnosed(nb, f"wide(odd[{name!r}])")
-        assert report is None or not report.faults
-    assert diagnosed(nb, "wide(odd['inference'])").findings[0].culprit == "inference"
+    reports = {name: diagnosed(nb, f"wide(odd[{name!r}])") for name in nb["odd"]}
+    assert {name: report.findings[0].code for name, report in reports.items() if report} == {
+        **dict.fromkeys(["coo", "csr", "jagged", "quantized", "inference", "empty", "bits"], "input-dtype"),
+        "meta": "meta-weights",
+        "complex": "no-complex-kernel",
+    }  # the other four fail for reasons that are not a device or a dtype
+    assert reports["inference"].findings[0].culprit == "inference"
 
 
 def test_recursion_error_is_not_ours_unless_it_follows_ours(nb):
@@ -205,15 +208,19 @@ class TestLimits:
         (row,) = devdoctor.check(losses=[0.5] * 3000 + [torch.ones(1)] + [0.5] * 3000).holdings
         assert row.name == "losses"
 
-    def test_large_data_costs_next_to_nothing(self):
+    def test_large_data_costs_next_to_nothing(self, monkeypatch):
         import pandas
 
         data = {"numbers": [7] * 10_000_000, "rows": [{"text": "a", "ids": [1, 2]}] * 1_000_000}
         data["frame"] = pandas.DataFrame({"text": ["a"] * 1_000_000})
-        devdoctor.check(nothing=None)
-        start = time.process_time()
+        read, counts = safe_read.values, []
+
+        def counted(*arguments, **options):
+            items = read(*arguments, **options)
+            counts.append(len(items))
+            return items
+
+        monkeypatch.setattr(safe_read, "values", counted)
         report = devdoctor.check(**data)
-        whole_pass = time.process_time()
-        list(map(type, data["numbers"]))
-        assert whole_pass - start < (time.process_time() - whole_pass) / 4
+        assert 0 < sum(counts) < 1000
         assert "the middle of `numbers`" in str(report) and "the middle of `rows`" in str(report)

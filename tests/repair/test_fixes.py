@@ -35,7 +35,8 @@ def test_edit_keeps_the_rest_of_the_cell(nb, before, expected):
 
 def test_edit_inside_a_formatted_string_parses(nb):
     nb.ok("del device\nmodel = nn.Linear(2, 2).to('cuda')")
-    nb.fails('f"{model(torch.ones(2))}"')
+    finding = nb.fails('f"{model(torch.ones(2))}"')
+    assert after(finding) == """f"{model(torch.ones(2, device='cuda'))}\""""
     nb.ok("%devfix 1")
 
 
@@ -187,6 +188,6 @@ def test_module_that_a_builtin_calls_is_not_mistaken_for_the_builtin(nb):
 @pytest.mark.gpu
 def test_kernel_matches_the_edit_of_a_comprehension(nb):
     nb.ok("model = nn.Linear(2, 2).to(device)\nsamples = [{'x': torch.ones(2)} for _ in range(5)]")
-    nb.fails("model(samples[0]['x'])")
+    assert after(nb.fails("model(samples[0]['x'])")) == "model(samples[0]['x'].to(device))"
     nb.ok("%devfix")
-    assert len({sample["x"].device for sample in nb["samples"]}) == 1
+    assert [sample["x"].is_cuda for sample in nb["samples"]] == [False] * 5

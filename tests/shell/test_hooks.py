@@ -62,7 +62,7 @@ def test_function_defined_under_time_is_fixed_from_a_later_cell(kernel):
 
 def test_other_errors_get_no_card_and_clear_the_report(kernel):
     kernel.ok(MODEL)
-    kernel.run("model(x)")
+    assert kernel.run("model(x)") and kernel.value("devdoctor.last_report().findings[0].code") == "input-dtype"
     for cell in ["1 / 0", "model(torch.ones(1, 3))", "raise RuntimeError('expected the same device')", "x = ("]:
         assert kernel.run(cell) and not kernel.cards
     assert kernel.value("devdoctor.last_report()") is None

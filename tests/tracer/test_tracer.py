@@ -150,7 +150,7 @@ def test_transformer_keeps_its_fast_path(nb):
 def test_indented_cell(nb):
     nb.ok("  x = 1", raw=True)
     nb.ok("%%devcheck\n  x = 1", raw=True)
-    assert nb.report
+    assert str(nb.report) == "No problem found."
 
 
 def test_cell_that_does_not_parse_gets_no_card(nb):

@@ -122,6 +122,7 @@ def test_valid_ignore_index_passes(nb, ignored):
     code = f"F.cross_entropy(torch.rand(2, 3).cuda(), torch.tensor([0, 255]).cuda(), ignore_index={ignored})"
     nb.ok(code)
     nb.ok(traced(code))
+    assert str(nb.report) == "No problem found."
 
 
 def test_make_fx_graph_is_as_untraced(nb):
