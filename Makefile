@@ -53,10 +53,10 @@ docs: .venv/test.installed
 .venv/browser.installed .venv/colab.installed: .venv/test.installed
 .venv/colab.installed: tests/colab-pins.txt
 
-# Done once: building the simulator, and mypy's reading of torch.
+# Done once: building the simulator, and mypy's reading of torch. Type errors are for `lint` to fail on.
 .venv/test.ready: .venv/test.installed
 	$(BIN)/python -c "import tests.gpus"
-	$(BIN)/mypy -c "import torch, IPython, traitlets, executing, jupyter_client"
+	-$(BIN)/mypy --no-error-summary
 	touch $@
 
 .venv/pyvenv.cfg:

@@ -31,50 +31,60 @@ class Diagnosis:
         )
         if match is None:
             return None
-        rule, draft = match
-        if rule.on_error and rule in rules_in(Tier.FALLBACK):
+        if match.rule.on_error and match.rule in rules_in(Tier.FALLBACK):
             self.is_lost = True  # not even the wrong operand is known
-        return finding_of(rule, self._with_related(draft))
+        return finding_of(match.rule, self._with_related(match.draft))
 
     def _by_error(self, failure: Failure, *tiers: Tier) -> RuleMatch | None:
         rules = [rule for rule in rules_in(*tiers) if failure.symptoms.intersection(rule.symptoms)]
         return self._run.first(rules, "on_error", failure)
 
+    def _by_operand(self, suspect: Suspect) -> RuleMatch | None:
+        return self._run.first(all_rules(), "on_operand", suspect)
+
     def _mismatch(self, failure: Failure) -> RuleMatch | None:
-        found: list[Suspect] = []
-        for symptom, finder in (("device", wrong_device.device_suspects), ("dtype", wrong_dtype.dtype_suspects)):
-            if symptom in failure.symptoms and not found:
-                found = self._run.attempt("reading the operands", finder, failure) or []
-        match = self._run.first(all_rules(), "on_operand", found[0]) if found else None
-        if match is None:
+        suspects = self._suspects(failure)
+        if not suspects or (match := self._by_operand(suspects[0])) is None:
             return self._hidden(failure)
-        self.is_lost = bool(self._run.attempt("following the culprit", from_trace.is_lost, found[0]))
-        match = self._with_origin(match, found[0])
-        related = [*found[1:], *match[1].related]
-        draft = self._with_related(dataclasses.replace(match[1], related=related))
+        first, *others = suspects
+        self.is_lost = bool(self._run.attempt("following the culprit", from_trace.is_lost, first))
+        rule, draft = self._with_origin(match, first)
+        draft = self._with_related(dataclasses.replace(draft, related=[*others, *draft.related]))
         ahead = None
-        if found[0].aspect == "device" and found[0].want != "cpu" and not draft.leaves_suspect:
-            ahead = self._run.attempt("looking ahead", lookahead.strays_ahead, found, found[0].want, failure.program)
-        return match[0], dataclasses.replace(draft, related=ahead or ())
+        if first.aspect == "device" and first.want != "cpu" and not draft.leaves_suspect:
+            ahead = self._run.attempt("looking ahead", lookahead.strays_ahead, suspects, first.want, failure.program)
+        return RuleMatch(rule, dataclasses.replace(draft, related=ahead or ()))
+
+    def _suspects(self, failure: Failure) -> list[Suspect]:
+        for symptom, finder in (("device", wrong_device.device_suspects), ("dtype", wrong_dtype.dtype_suspects)):
+            if symptom in failure.symptoms and (found := self._run.attempt("reading the operands", finder, failure)):
+                return found
+        return []
 
     def _with_origin(self, match: RuleMatch, suspect: Suspect) -> RuleMatch:
-        made = self._run.attempt("reading the trace", from_trace.made, suspect, self._call) if self._call else None
-        if made is None:
+        """Add where the tracer saw the suspect made, and what the rules say of it there."""
+        if (
+            not self._call
+            or (made := self._run.attempt("reading the trace", from_trace.made, suspect, self._call)) is None
+        ):
             return match
         origin = trace_origins.at_origin(suspect, made)
-        there = self._run.first(all_rules(), "on_operand", origin) if origin else None
-        rule = min(match[0], (there or match)[0], key=all_rules().index)
-        return rule, trace_origins.with_origin(match[1], suspect, made, there[1] if there else None)
+        if origin is None or (there := self._by_operand(origin)) is None:
+            return RuleMatch(match.rule, trace_origins.with_origin(match.draft, suspect, made, None))
+        rule = min(match.rule, there.rule, key=all_rules().index)
+        return RuleMatch(rule, trace_origins.with_origin(match.draft, suspect, made, there.draft))
 
     def _hidden(self, failure: Failure) -> RuleMatch | None:
-        is_mismatch = self._call and not failure.symptoms.isdisjoint(("device", "dtype"))
-        hidden = (
-            self._run.attempt("reading the trace", from_trace.hidden_suspect, failure, self._call)
-            if is_mismatch
-            else None
-        )
-        match = self._run.first(all_rules(), "on_operand", hidden[0]) if hidden else None
-        return (match[0], trace_origins.with_origin(match[1], *hidden, match[1])) if hidden and match else None
+        """For an operand that only the tracer saw."""
+        if not self._call or failure.symptoms.isdisjoint(("device", "dtype")):
+            return None
+        hidden = self._run.attempt("reading the trace", from_trace.hidden_suspect, failure, self._call)
+        if hidden is None:
+            return None
+        suspect, made = hidden
+        if (match := self._by_operand(suspect)) is None:
+            return None
+        return RuleMatch(match.rule, trace_origins.with_origin(match.draft, suspect, made, match.draft))
 
     def _with_related(self, draft: FindingDraft) -> FindingDraft:
         """Fold the fixes for the same mistake nearby into the first fix."""
@@ -84,16 +94,22 @@ class Diagnosis:
         first, *rest = fixes
         notes, named = list(draft.notes), {draft.culprit}
         for suspect in draft.related:
-            match = self._run.first(all_rules(), "on_operand", suspect)
-            other = next(filter(None, match[1].fixes), None) if match else None
-            if not match or not other or not other.patch or first.patch.conflicts_with(other.patch):
+            if (match := self._by_operand(suspect)) is None:
                 continue
-            if not suspect.met_at.is_editable or any(not change.source.cell for change in other.patch.changes):
+            other = next(filter(None, match.draft.fixes), None)
+            if other is None or not _can_join(first, other, suspect):
                 continue
-            patch = first.patch + other.patch
-            if patch != first.patch and match[1].culprit not in named:
-                named.add(match[1].culprit)
+            patch, culprit = first.patch + other.patch, match.draft.culprit
+            if patch != first.patch and culprit not in named:
+                named.add(culprit)
                 where = f"{suspect.met_at.scope.source.label} line {suspect.met_at.line}"
-                notes.append(f"`{match[1].culprit}` would fail the same way at {where}; the fix covers it.")
+                notes.append(f"`{culprit}` would fail the same way at {where}; the fix covers it.")
             first = FixDraft(first.label, patch, first.caveat or other.caveat)
         return dataclasses.replace(draft, fixes=[first, *rest], notes=notes)
+
+
+def _can_join(first: FixDraft, other: FixDraft, suspect: Suspect) -> bool:
+    if not other.patch or first.patch.conflicts_with(other.patch):
+        return False
+    # One change to a file would make the whole fix manual.
+    return suspect.met_at.is_editable and all(change.source.cell for change in other.patch.changes)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import traceback
 from collections.abc import Callable, Collection, Iterable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from devdoctor.evidence.failure import messages
 from devdoctor.evidence.program.scopes import Program
@@ -14,8 +14,12 @@ from devdoctor.rules.rule import FindingDraft, Rule
 from devdoctor.rules.tiers import all_rules
 
 T = TypeVar("T")
-RuleMatch = tuple[Rule, FindingDraft]
 _SEVERITIES = ("error", "warning", "info")
+
+
+class RuleMatch(NamedTuple):
+    rule: Rule
+    draft: FindingDraft
 
 
 class Run:
@@ -46,7 +50,7 @@ class Run:
     def first(self, rules: Iterable[Rule], check: str, subject: object) -> RuleMatch | None:
         for rule in rules:
             if (function := getattr(rule, check)) and (draft := self.attempt(rule.code, function, subject)):
-                return rule, draft
+                return RuleMatch(rule, draft)
         return None
 
 

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import argparse
 import functools
+import itertools
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib import util
 from pathlib import Path
 
 from tests.clinic import cards, shell
 from tests.clinic.case import CASES, Case, read_all
 from tests.clinic.scoring import ALWAYS, Result, attend, obstacle
+
+_BATCH = 16  # cases that share their shells
 
 
 def main() -> int:
@@ -46,11 +49,18 @@ def _results(cases: list[Case], options: argparse.Namespace) -> Iterator[tuple[C
     if not options.quick or not hasattr(os, "fork"):
         yield from zip(cases, map(score, cases), strict=True)
         return
-    # A small process forks faster, so the libraries are imported last.
-    for group in ([case for case in cases if not case.needs], [case for case in cases if case.needs]):
-        yield from zip(
-            group, shell.in_parallel(functools.partial(score, runner=shell.Shell), group, group), strict=True
-        )
+    # A library keeps state of its own, and a small GPU has no room for what an earlier case left.
+    apart = [case for case in cases if case.needs or case.memory_mib < 1024]
+    plain = [case for case in cases if case not in apart]
+    batches = [plain[start : start + _BATCH] for start in range(0, len(plain), _BATCH)]
+    scored = shell.in_parallel(functools.partial(_in_shared_shells, score), batches, plain)
+    yield from zip(plain, itertools.chain.from_iterable(scored), strict=True)
+    yield from zip(apart, shell.in_parallel(functools.partial(score, runner=shell.Shell), apart, apart), strict=True)
+
+
+def _in_shared_shells(score: Callable[..., Result], batch: list[Case]) -> list[Result]:
+    with shell.recycling() as runner:
+        return [score(case, runner) for case in batch]
 
 
 def _tally(results: Iterator[tuple[Case, Result]], options: argparse.Namespace) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import re
+from collections.abc import Callable
 from typing import Any
 
 from tests import gpus
@@ -130,7 +131,9 @@ def examine(case: Case, live: Runner, fresh: Runner) -> Result:
     return score, note
 
 
-def attend(case: Case, runner: type[Runner] = Kernel, *, validating: bool = False, traced: bool = False) -> Result:
+def attend(
+    case: Case, runner: Callable[[int, int], Any] = Kernel, *, validating: bool = False, traced: bool = False
+) -> Result:
     if traced and not validating:
         case = dataclasses.replace(case, cells=[TRACE + cell.lstrip("\n") for cell in case.cells])
     with runner(case.devices, case.memory_mib) as live, runner(case.devices, case.memory_mib) as fresh:

@@ -5,6 +5,7 @@ Like a kernel, it has its own process, GPUs and folder. It has no messaging prot
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 import gc
@@ -79,7 +80,7 @@ def _prepare() -> None:
     # Formatting a full traceback takes longer than most cases do.
     shell = _Watched.instance(config=Config({"HistoryManager": {"enabled": False}}), xmode="Minimal")
     for code in _FIRST_FAILURE:
-        _run(shell, code, silent=False, store_history=False)
+        _run(shell, code, silent=False, is_counted=False)
     del sys.last_value  # or the next `%load_ext` would look into it
     sys.modules["__main__"] = main
 
@@ -92,17 +93,36 @@ def _serve(pipe: Connection, folder: str, devices: int, memory_mib: int) -> None
     shell = _Watched.instance()
     sys.modules["__main__"] = shell.user_module
     while True:
-        code, silent = pipe.recv()
-        pipe.send(_run(shell, code, silent=silent, store_history=not silent))
+        work, arguments = pipe.recv()
+        pipe.send(work(shell, *arguments))
 
 
-def _run(shell: _Watched, code: str, **options: bool) -> tuple[str | None, str]:
+def _run(shell: _Watched, code: str, silent: bool, is_counted: bool) -> tuple[str | None, str]:
     shell.errors = []
     with contextlib.redirect_stdout(io.StringIO()) as printed:
-        result = shell.run_cell(code, **options)
+        result = shell.run_cell(code, store_history=is_counted, silent=silent)
     if not result.success:
         shell.errors.append(_described(result.error_before_exec or result.error_in_exec))
     return next(iter(shell.errors), None), printed.getvalue()
+
+
+def _reset(shell: _Watched) -> bool:
+    """Forget the notebook, and say whether torch is as it was before."""
+    if "devdoctor" in shell.extension_manager.loaded:
+        shell.extension_manager.unload_extension("devdoctor")
+    vars(sys).pop("last_value", None)
+    gc.freeze()  # the reset collects garbage, which takes longer than a case
+    shell.reset()
+    os.chdir(tempfile.mkdtemp(dir="."))
+    torch = gpus.torch
+    if torch.cuda.is_initialized():
+        try:
+            torch.cuda.set_device(0)
+            torch.cuda.synchronize()
+        except RuntimeError:
+            return False  # a device-side assert lasts until the process ends
+    has_usual_defaults = torch.ones(1).type() == "torch.FloatTensor" and not torch._C._len_torch_function_stack()
+    return has_usual_defaults and torch.is_grad_enabled()
 
 
 class Shell:
@@ -126,11 +146,38 @@ class Shell:
 
     def run(self, code: str, *, silent: bool = False) -> str | None:
         """Run a cell; return the first error that it showed or raised, else None."""
+        error, self.printed = self._ask(_run, code, silent, not silent)
+        return error
+
+    def reset(self) -> bool:
+        """Empty it, and say whether it can stand in for a new one."""
+        try:
+            return not self._process.pid or self._ask(_reset)
+        except (EOFError, OSError):
+            return False  # the case has crashed it
+
+    def _ask(self, work: Callable[..., Any], *arguments: object) -> Any:
         if not self._process.pid:
             self._process.start()
             self._childs_end.close()  # so that a child that dies ends the wait
-        self._pipe.send((code, silent))
+        self._pipe.send((work, arguments))
         if not self._pipe.poll(TIMEOUT):
+            self._process.kill()
             raise TimeoutError(f"no answer in {TIMEOUT} s")
-        error, self.printed = self._pipe.recv()
-        return error
+        return self._pipe.recv()
+
+
+@contextlib.contextmanager
+def recycling() -> Iterator[Callable[[int, int], contextlib.AbstractContextManager[Shell]]]:
+    """Gives a replacement for the class `Shell` that uses a process again where it can, which saves a third."""
+    spare = collections.defaultdict(list)
+
+    @contextlib.contextmanager
+    def lend(*machine: int) -> Iterator[Shell]:
+        shell = spare[machine].pop() if spare[machine] else started.enter_context(Shell(*machine))
+        yield shell
+        if shell.reset():
+            spare[machine].append(shell)
+
+    with contextlib.ExitStack() as started:
+        yield lend
