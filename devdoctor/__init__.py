@@ -1,6 +1,6 @@
 """Finds the live object behind a PyTorch device or dtype error, and repairs the kernel and the code.
 
-In a notebook, `%load_ext devdoctor`. The functions here work with or without IPython.
+In a notebook, `%load_ext devdoctor`. `diagnose`, `check` and `move` work with or without IPython.
 Importing this imports none of torch, ipywidgets and pynvml.
 """
 
@@ -20,7 +20,10 @@ _T = TypeVar("_T")
 
 
 def last_report() -> Report | None:
-    """The report of the latest failed cell or `%devcheck`; None if that failure was about something else."""
+    """The report of the latest failed cell or `%devcheck`; None if that failure was about something else.
+
+    It is always None where the extension is not loaded, as outside IPython.
+    """
     from devdoctor.shell import notebook
 
     return notebook.current().last_report
