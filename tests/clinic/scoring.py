@@ -135,7 +135,8 @@ def attend(
     case: Case, runner: Callable[[int, int], Any] = Kernel, *, validating: bool = False, traced: bool = False
 ) -> Result:
     if traced and not validating:
-        case = dataclasses.replace(case, cells=[TRACE + cell.lstrip("\n") for cell in case.cells])
+        # The tracer may know a better rule: it stops a bad label before the device-side assert.
+        case = dataclasses.replace(case, code="", cells=[TRACE + cell.lstrip("\n") for cell in case.cells])
     with runner(case.devices, case.memory_mib) as live, runner(case.devices, case.memory_mib) as fresh:
         try:
             return (validate if validating else examine)(case, live, fresh)
