@@ -143,7 +143,7 @@ class App:
         self.command("docmanager:open", path=path, kernel={"id": kernel_id} if kernel_id else None, options=options)
         return Notebook(self, path)
 
-    def _close_all(self) -> None:
+    def close_all(self) -> None:
         """Without saving. The kernels live on."""
         self.page.evaluate("[...jupyterapp.shell.widgets('main')].forEach(view => view.context && view.dispose())")
         if self.panel.is_visible():

@@ -78,7 +78,7 @@ def notebook_of(server, lab, kernel_id):
         return notebook
 
     yield open_notebook
-    lab._close_all()
+    lab.close_all()
     faults, lab.faults = lab.faults, []
     assert faults == []
 
@@ -326,7 +326,7 @@ def test_another_protocol_version_leaves_it_inert(lab, notebook_of):
     try:
         notebook.run(0, 1, 2)
     finally:
-        notebook.evaluate("0", "lab.PROTOCOL -= 1")
+        notebook.evaluate("0", "lab_comm.PROTOCOL -= 1")
     notebook.button(2, "Fix only").click()
     expect(notebook.outputs(2)).to_contain_text("the notebook's text does not")
     assert notebook.take_sent() == ["comm_info_request", "comm_open"]
