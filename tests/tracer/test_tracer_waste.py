@@ -37,6 +37,7 @@ def test_constant(nb):
     [
         "x = (torch.ones(3) + x.cpu()).to(device)",
         "values = np.sqrt(x.detach().cpu().numpy() + 1)\n    x = torch.from_numpy(values).to(device)",
+        "host = x.cpu()\n    x = (host if step % 2 else torch.from_numpy(host.numpy() + 1)).to(device)",
     ],
 )
 def test_round_trip(nb, trip):

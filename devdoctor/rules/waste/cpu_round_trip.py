@@ -9,6 +9,7 @@ What goes to the CPU to stay, or to be given to other code such as an environmen
 from __future__ import annotations
 
 import ast
+import collections
 import types
 from collections.abc import Iterator
 
@@ -26,31 +27,35 @@ _MOST_VARIABLES = 6
 
 
 def on_trace(program: Program) -> Iterator[FindingDraft]:
-    often = (
-        line
-        for line, tally in (program.record.of_kind("download") if program.record else ())
-        if tally.count >= wording.OFTEN
-    )
+    for (down, up), count in _trips(program).items():
+        if count < wording.OFTEN:
+            continue
+        moved = nodes.receiver(down.node) or down.node
+        while nodes.called_name(moved) == "detach" and (inner := nodes.receiver(moved)):
+            moved = inner
+        name = short_text(down.at(moved))
+        spans = [wording.mark(down, "to the CPU"), wording.mark(up, "and back")]
+        advice = FixDraft("Do the steps between them with torch's own functions, on the GPU")
+        title = f"`{name}` goes to the CPU and back {wording.times(count)}"
+        yield FindingDraft(title, name, spans, [advice], severity="warning")
+
+
+def _trips(program: Program) -> collections.Counter[tuple[Site, Site]]:
+    """How often values went down at one place and came up at another."""
+    tallies = program.record.of_kind("download") if program.record else []
+    often = (line for line, tally in tallies if tally.count >= wording.OFTEN)
     downloads = {site.node: site for line in often if (site := from_trace.site_of(line, program))}
-    trips = [
-        (from_trace.site_of(tally.call.operands[0].device_origin, program), site, tally.count)
-        for site, tally in from_trace.by_line(program, "round-trip")
-    ]
-    # The tracer cannot follow values through NumPy, but the source can.
-    trips += [
-        (_source_of(site, downloads, 0), site, tally.count) for site, tally in from_trace.by_line(program, "upload")
-    ]
-    for down, up, count in trips:
-        if down and down.node in downloads and count >= wording.OFTEN:
-            moved = nodes.receiver(down.node) or down.node
-            while nodes.called_name(moved) == "detach" and (inner := nodes.receiver(moved)):
-                moved = inner
-            name = short_text(down.at(moved))
-            spans = [wording.mark(down, "to the CPU"), wording.mark(up, "and back")]
-            advice = FixDraft("Do the steps between them with torch's own functions, on the GPU")
-            yield FindingDraft(
-                f"`{name}` goes to the CPU and back {wording.times(count)}", name, spans, [advice], (), "warning"
-            )
+    trips = collections.Counter[tuple[Site, Site]]()
+    for up, tally in from_trace.by_line(program, "round-trip"):
+        down = from_trace.site_of(tally.call.operands[0].device_origin, program)
+        if down and down.node in downloads:
+            trips[down, up] += tally.count
+    # The tracer cannot follow values through NumPy, but the source can. One line may be counted in both ways, because
+    # a tensor from NumPy sometimes gets the id and the address of the dead download.
+    for up, tally in from_trace.by_line(program, "upload"):
+        if down := _source_of(up, downloads, 0):
+            trips[down, up] += tally.count
+    return trips
 
 
 def _source_of(site: Site, downloads: dict[ast.AST, Site], depth: int) -> Site | None:
