@@ -22,7 +22,7 @@ ON_COLAB = bool(os.environ.get("COLAB_STAND_IN"))  # every kernel then has the s
 TIMEOUT = 120
 # The fork server never touches CUDA or ZeroMQ, neither of which survives a fork.
 _processes = multiprocessing.get_context("spawn" if WINDOWS else "forkserver")
-_processes.set_forkserver_preload(["tests.gpus"])
+_processes.set_forkserver_preload(["tests.gpus", "tests.warm_up"])
 
 
 def _serve(folder: str, connection_file: str, devices: int, memory_mib: int, is_colab: bool) -> None:
