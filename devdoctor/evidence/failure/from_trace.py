@@ -132,8 +132,8 @@ def is_lost(suspect: Suspect) -> bool:
     origin, last = suspect.origin, suspect.trail[-1]
     if not suspect.value.is_tensor or origin.outermost.scope not in suspect.program.running:
         return False
-    if last.via and last.is_target:
-        return last.via.kind == "parameter" and origin.scope.name not in ("forward", "training_step")
+    if last.is_target:
+        return last.is_argument and origin.scope.name not in ("forward", "training_step")
     if not isinstance(origin.node, ast.Call):
         return isinstance(origin.node, ast.Name) and not last.keys
     is_unseen = nodes.called_name(origin.node) in (

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from devdoctor.evidence.flow import trail
 from devdoctor.evidence.flow.trail import TrailStep
 from devdoctor.evidence.infer.operations import Operand, short_text
-from devdoctor.evidence.live import torch_names, values
+from devdoctor.evidence.live import values
 from devdoctor.evidence.live.values import Value
 from devdoctor.evidence.program import bindings
 from devdoctor.evidence.program.scopes import Program, Site
@@ -63,7 +63,7 @@ class Suspect:
         for step in self.trail:
             if step.is_target or (name and last and self._keeps_name(last, step)):
                 break
-            node, last = _unconverted(step.site.node), step
+            node, last = trail.unconverted(step.site.node), step
             if name and step.keys:
                 continue  # `x` says more than the `batch[0]` that it came from
             if nodes.is_reference(node):
@@ -81,13 +81,6 @@ class Suspect:
 
     def about(self, operand: Operand) -> Suspect:
         return Suspect(operand, self.aspect, self.want, self.partner, self.met_at)
-
-
-def _unconverted(node: ast.AST) -> ast.AST:
-    """The `x` of `x.cuda().float()`."""
-    while nodes.called_name(node) in torch_names.CONVERSIONS and (receiver := nodes.receiver(node)):
-        node = receiver
-    return node
 
 
 def _is_nameable(node: ast.AST) -> bool:

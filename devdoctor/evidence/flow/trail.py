@@ -80,6 +80,13 @@ def decides_only(call: Site, aspect: Aspect) -> bool:
     return decides(call, aspect) and not decides(call, "dtype" if aspect == "device" else "device")
 
 
+def unconverted(node: ast.AST) -> ast.AST:
+    """The `x` of `x.cuda().float()`."""
+    while nodes.called_name(node) in torch_names.CONVERSIONS and (receiver := nodes.receiver(node)):
+        node = receiver
+    return node
+
+
 def attribute_binding(site: Site) -> Binding | None:
     """The assignment to `owner.name`: the latest in a cell, or else the first in the owner's own methods."""
     if not isinstance(site.node, ast.Attribute):

@@ -82,9 +82,7 @@ def _repair(operand: Operand) -> tuple[Site | None, Patch]:
     move = next((step.site for step in steps if nodes.called_name(step.site.node) in torch_names.CONVERSIONS), None)
     if move is None:
         return None, Patch()
-    inner = move.node
-    while nodes.called_name(inner) in torch_names.CONVERSIONS and (receiver := nodes.receiver(inner)):
-        inner = receiver
+    inner = trail.unconverted(move.node)
     data = nodes.argument(inner, 0, "data")
     if nodes.called_name(inner) == "Parameter" and data:
         calls = move.text.removeprefix(move.at(inner).text).strip()

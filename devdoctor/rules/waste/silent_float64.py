@@ -43,8 +43,8 @@ def on_trace(program: Program) -> Iterator[FindingDraft]:
             yield FindingDraft(title, name, [wording.mark(site, "float64 from here on")], severity="warning")
             continue
         fix = wording.conversion_fix(suspect, convert(suspect), f"What follows is then computed in {want}.")
-        via = suspect.trail[-1].via
-        is_untold = suspect.trail[-1].is_target and via is not None and via.kind == "parameter"  # its call has ended
+        last = suspect.trail[-1]
+        is_untold = last.is_target and last.is_argument  # its call has ended
         spans = [wording.mark_operand(suspect.operand, site), None if is_untold else wording.origin(suspect)]
         yield FindingDraft(title, name, spans, [fix], severity="warning")
 
